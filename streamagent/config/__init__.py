@@ -1,0 +1,92 @@
+"""Every setting, with its default, bounds and meaning.
+
+These are plain dataclasses, so that the core can take them without a validation library.
+`streamagent.io.config_file` checks users' YAML against the bounds given here.
+"""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, ClassVar, Literal, TypeVar
+
+from streamagent.config.base import Section, setting
+from streamagent.config.bus import Kafka, Stream, Topics
+from streamagent.config.input import Input
+from streamagent.config.learning import Learning, MemorySettings, ModelSettings
+from streamagent.config.policy import Policy
+from streamagent.config.reward import Reward
+from streamagent.config.task import Task
+from streamagent.errors import InputError
+
+__all__ = [
+    "Config",
+    "Http",
+    "Input",
+    "Kafka",
+    "Learning",
+    "MemorySettings",
+    "ModelSettings",
+    "Policy",
+    "Reward",
+    "Role",
+    "Stream",
+    "Task",
+    "Topics",
+]
+
+
+class Role(StrEnum):
+    ALL = "all"
+    DECIDER = "decider"
+    LEARNER = "learner"
+
+
+@dataclass(frozen=True)
+class Http(Section):
+    """Where the page, metrics and probes are served."""
+
+    host: str = setting("127.0.0.1", "The address to listen on.")
+    port: int = setting(9464, "The port; 0 takes any free one.", ge=0, le=65_535)
+
+
+@dataclass(frozen=True)
+class Config(Section):
+    """streamagent's configuration."""
+
+    task: Task = Task()
+    reward: Reward = Reward()
+    model: ModelSettings = ModelSettings()
+    learning: Learning = Learning()
+    policy: Policy = Policy()
+    stream: Stream = Stream()
+    input: Input = Input()
+    kafka: Kafka = Kafka()
+    topics: Topics = Topics()
+    http: Http = Http()
+    state_dir: Path = setting(Path("state"), "The learner's store, and the embedded log.")
+
+    def for_task(self, trained: Task) -> "Config":
+        """With `task` filled in from a model's, which it may only add classes to."""
+        task = self.task.filled_from(trained)
+        task.check_same_shape(trained)
+        if dropped := [name for name in trained.classes if name not in task.classes]:
+            raise InputError(f"task.classes lacks {dropped}, which the model can decide")
+        return replace(self, task=task).with_whole_task()
+
+    def with_whole_task(self) -> "Config":
+        """Itself, once it is clear that nothing more is needed to decide and learn."""
+        if absent := [f"task.{key}" for key, value in asdict(self.task).items() if not value]:
+            raise InputError(f"set {', '.join(absent)}, or give a trained model as model.initial")
+        if len(self.task.classes) < 2:
+            raise InputError(f"two classes or more are needed, not {list(self.task.classes)}")
+        for true, row in self.reward.error_costs.items():
+            if unknown := [name for name in (true, *row) if name not in self.task.classes]:
+                raise InputError(f"reward.error_costs names {unknown}, which task.classes lacks")
+        return self
+
+    def digest(self) -> str:
+        """Names the settings that can change a decision. It covers no address or secret."""
+        parts = [asdict(part) for part in (self.task, self.reward, self.policy, self.stream)]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]

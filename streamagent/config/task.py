@@ -1,0 +1,55 @@
+"""What a run looks like, and the limits on that."""
+
+from dataclasses import dataclass
+
+from streamagent.config.base import Section, setting
+from streamagent.errors import InputError
+
+MAX_CHANNELS = 1_000
+MAX_CLASSES = 200
+MAX_STEPS = 100_000
+MAX_VALUES_PER_RUN = 1_000_000
+
+
+@dataclass(frozen=True)
+class Task(Section):
+    """What a run looks like. Whatever is left out is taken from the model or the data."""
+
+    channels: tuple[str, ...] = setting((), "The channels' names.", max_length=MAX_CHANNELS)
+    classes: tuple[str, ...] = setting((), "The possible labels.", max_length=MAX_CLASSES)
+    max_steps: int = setting(0, "The length of the longest run.", ge=1, le=MAX_STEPS)
+
+    def __post_init__(self) -> None:
+        for key, names in (("channels", self.channels), ("classes", self.classes)):
+            if "" in names or len(set(names)) < len(names):
+                raise InputError(f"task.{key} has an empty or repeated name: {list(names)}")
+        for what, size, limit in (
+            ("channels", len(self.channels), MAX_CHANNELS),
+            ("classes", len(self.classes), MAX_CLASSES),
+            ("steps", self.max_steps, MAX_STEPS),
+            ("values in a run", len(self.channels) * self.max_steps, MAX_VALUES_PER_RUN),
+        ):
+            if size > limit:
+                raise InputError(f"{size:,} {what} is more than the limit of {limit:,}")
+
+    def ends_at(self, step: int) -> bool:
+        """Whether no run goes on after this step, which must be a possible one."""
+        if not 1 <= step <= self.max_steps:
+            raise InputError(f"step {step} is outside 1 to {self.max_steps} (task.max_steps)")
+        return step == self.max_steps
+
+    def check_width(self, values: int) -> None:
+        if values != len(self.channels):
+            raise InputError(f"{values} values a step, but the channels are {list(self.channels)}")
+
+    def check_same_shape(self, trained: "Task") -> None:
+        for key in ("channels", "max_steps"):
+            if (ours := getattr(self, key)) != (theirs := getattr(trained, key)):
+                raise InputError(f"task.{key} is {ours}, but the model was trained on {theirs}")
+
+    def filled_from(self, other: "Task") -> "Task":
+        return Task(
+            self.channels or other.channels,
+            self.classes or other.classes,
+            self.max_steps or other.max_steps,
+        )

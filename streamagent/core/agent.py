@@ -1,0 +1,193 @@
+"""Follows interleaved runs and gives each exactly one decision: the Q-network's greedy action.
+
+`observe` only files a measurement; `decide` then looks at all runs that are due, in batches.
+How measurements are split between calls never changes a decision.
+"""
+
+import hashlib
+import math
+from array import array
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from streamagent.config import Config
+from streamagent.core.model import Look, Model
+from streamagent.core.runs import Example, Run
+from streamagent.errors import InputError
+from streamagent.messages import Decision, Measurement, Reason
+
+BATCH = 256
+NEVER = 2**62
+
+
+def is_control(run_id: str, fraction: float) -> bool:
+    """A property of the id alone, so that every process agrees."""
+    digest = hashlib.blake2b(run_id.encode(), digest_size=8).digest()
+    return int.from_bytes(digest) < fraction * 2**64
+
+
+class Agent:
+    def __init__(self, config: Config, model: Model | None = None) -> None:
+        self.config = config
+        self.model = model
+        self.runs: dict[str, Run] = {}  # a decided run stays until its owner removes it
+        self.open = 0  # runs without a decision
+        self._due: dict[Run, None] = {}  # an ordered set
+
+    def use(self, model: Model) -> None:
+        """Open runs meet the new model at their next decision point."""
+        self.model = model
+        for run in self.runs.values():
+            if run.decision is None:
+                run.state = None
+                if run not in self._due:
+                    run.looked = run.length
+                self._schedule(run)
+
+    def adopt(self, run: Run) -> Run:
+        self.runs[run.run_id] = run
+        self.open += run.decision is None
+        self._schedule(run)
+        return run
+
+    def observe(self, measurement: Measurement, now: float = 0.0, partition: int = 0) -> Run:
+        """Raises InputError if the measurement cannot belong to its run."""
+        run = self.runs.get(measurement.run_id)
+        if run is None:
+            if self.open >= (limit := self.config.stream.max_open_runs):
+                raise InputError(f"there are already {limit:,} open runs (stream.max_open_runs)")
+            run = self.adopt(Run(measurement.run_id, len(self.config.task.channels), partition))
+        elif run.partition != partition:
+            raise InputError(
+                f"the run began on partition {run.partition}: give all its messages the same key"
+            )
+        run.seen = now
+        try:
+            run.add(measurement, self.config.stream.reorder_window)
+        finally:
+            if run.length >= run.due or run.complete or run.reused:
+                self._due[run] = None
+        return run
+
+    def tend(self, run: Run, now: float) -> bool:
+        """Stops waiting for what is overdue. Returns whether that changed the run."""
+        stream, silence, length = self.config.stream, now - run.seen, run.length
+        silent = silence >= stream.timeout_seconds
+        # A step far ahead may be a stray, so only the run's timeout skips to it.
+        while run.ahead and silence >= min(stream.gap_seconds, stream.timeout_seconds):
+            if run.gap() > stream.reorder_window and not (silent and run.final):
+                break
+            run.skip_gap()
+        if run.decision is None and (silent or run.length > length):
+            run.silent = silent
+            self._due[run] = None
+            return True
+        return run.length > length
+
+    def decide(self) -> list[Run]:
+        """The runs that have just got their decision."""
+        due = [run for run in self._due if run.decision is None]
+        self._due = {}
+        if self.model is not None:
+            self._consult(self.model, due)
+        for run in due:
+            if run.decision is not None:
+                continue
+            if run.complete:
+                self._settle(run, Reason.NO_MODEL, run.length)
+            elif run.reused or run.silent:
+                self._settle(run, Reason.ID_REUSED if run.reused else Reason.TIMEOUT, run.length)
+            else:
+                self._schedule(run)
+        return [run for run in due if run.decision is not None]
+
+    def _schedule(self, run: Run) -> None:
+        run.due = NEVER
+        if run.decision is None:
+            if self.model is not None:
+                run.due = self.model.points[self._next_point(self.model, run)]
+            if run.length >= run.due or run.complete or run.reused:
+                self._due[run] = None
+
+    @staticmethod
+    def _next_point(model: Model, run: Run) -> int:
+        """A run whose end is announced after the policy waited there is looked at again."""
+        return bisect_right(model.points, min(run.looked, (run.final or model.points[-1]) - 1))
+
+    def _consult(self, model: Model, runs: Iterable[Run]) -> None:
+        waiting: dict[int, list[Run]] = defaultdict(list)
+        for run in runs:
+            if run.complete and run.looked == run.length:
+                run.state = None
+            waiting[self._next_point(model, run)].append(run)
+        while waiting:
+            point = min(waiting)
+            step = model.points[point]
+            here = [run for run in waiting.pop(point) if run.length >= step or run.complete]
+            fresh = [run for run in here if run.state is None]
+            for alike in (fresh, [run for run in here if run.state is not None]):
+                for start in range(0, len(alike), BATCH):
+                    self._act(model, point, alike[start : start + BATCH])
+            if undecided := [run for run in here if run.decision is None]:
+                waiting[point + 1] += undecided
+
+    def _act(self, model: Model, point: int, runs: Sequence[Run]) -> None:
+        step, wait = model.points[point], len(model.task.classes)
+        look = look_at(model, point, runs)
+        for i, (run, action) in enumerate(zip(runs, look.q.argmax(1).tolist(), strict=True)):
+            ended = run.complete and run.length <= step
+            if action == wait and not ended:
+                run.looked, run.state = step, look.states[i].copy()
+                continue
+            self._settle(
+                run,
+                Reason.FINISHED if ended else Reason.CONFIDENT,
+                min(step, run.length),
+                model.task.classes[look.q[i, :wait].argmax()],
+                dict(zip(model.task.classes, look.probabilities[i].round(6).tolist(), strict=True)),
+            )
+
+    def _settle(
+        self,
+        run: Run,
+        reason: Reason,
+        step: int,
+        label: str | None = None,
+        probabilities: dict[str, float] | None = None,
+    ) -> None:
+        control = is_control(run.run_id, self.config.policy.control_fraction)
+        stop = reason is Reason.CONFIDENT and not control
+        version = None if self.model is None else self.model.version
+        run.decision = Decision(
+            run.run_id, label, probabilities or {}, step, stop, control, reason, version
+        )
+        run.state, run.due = None, NEVER
+        self.open -= 1
+
+
+def look_at(model: Model, point: int, runs: Sequence[Run]) -> Look:
+    """Either all of the runs have a state, or none has."""
+    step, channels = model.points[point], len(model.task.channels)
+    size = step * channels
+    flat = array("f")
+    for run in runs:
+        flat += run.prefix[:size]
+        if run.length < step:
+            flat += array("f", [math.nan]) * (size - len(run.prefix))
+    values = np.frombuffer(flat, np.float32).reshape(-1, step, channels).transpose(0, 2, 1)
+    states = None if runs[0].state is None else np.array([run.state for run in runs])
+    return model.look(point, values, [run.length for run in runs], states)
+
+
+def decide_all(config: Config, model: Model | None, examples: Sequence[Example]) -> list[Decision]:
+    """What the service would decide on recorded runs, in their order."""
+    decisions: list[Decision] = []
+    for start in range(0, len(examples), 4 * BATCH):
+        agent = Agent(config, model)
+        runs = [agent.adopt(Run.of(example)) for example in examples[start : start + 4 * BATCH]]
+        agent.decide()
+        decisions += [run.decision for run in runs if run.decision is not None]
+    return decisions

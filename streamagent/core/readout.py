@@ -1,0 +1,171 @@
+"""Class probabilities at each decision point.
+
+One linear read-out on the encoder's features is blended with three Gaussian-kernel read-outs,
+which compare a run with reference runs: by those features, by its curve so far, and by its
+recent course. Fitting also gives each training run probabilities from read-outs that did not
+see it; only those are fit for learning when to wait.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from streamagent.core import calibration, ridge
+from streamagent.core.batch import Batch
+from streamagent.core.encoder import FEATURES, Encoder, differences
+
+VIEWS = 3
+SKETCH = 64  # numbers that stand for a run in each view
+RECENT = 10  # segments between decision points that make up the recent course
+FADE = 0.8  # a segment's weight beside the next one's
+KERNEL_PENALTY = 0.01
+SHARD = 1_000  # runs in one ridge problem, so that time grows with the runs and not their cube
+CLIP = 4.0
+
+
+class Readout(NamedTuple):
+    """The read-outs of one decision point."""
+
+    mean: Tensor  # features + recent course
+    gain: Tensor  # features + recent course
+    linear: Tensor  # features x classes
+    intercept: Tensor  # classes
+    origin: Tensor  # views x 1 x sketch
+    zoom: Tensor  # views x 1 x 1
+    references: Tensor  # views x references x sketch
+    dual: Tensor  # views x references x classes
+    weights: Tensor  # read-outs
+    bias: Tensor  # classes
+
+    def log_probabilities(self, features: Tensor, course: Tensor, signs: Tensor) -> Tensor:
+        standard = _standardise(_inputs(features, course), self.mean, self.gain)
+        sketch = (_sketch(standard, course, signs) - self.origin) * self.zoom
+        linear = torch.addmm(self.intercept, standard[:, :FEATURES], self.linear)
+        scores = torch.cat([linear[None], _gaussian(sketch, self.references) @ self.dual])
+        return calibration.blend(scores.transpose(0, 1), self.weights, self.bias)
+
+
+def course(levels: Tensor, points: tuple[int, ...]) -> Tensor:
+    """Runs x segments x 3 x channels: the mean, its change and the roughness up to each point."""
+    edges = torch.tensor((0, *points), device=levels.device)
+    totals = pad(torch.stack([levels, differences(levels).abs()], 1).cumsum(3), (1, 0))
+    mean, roughness = (totals[..., edges].diff() / edges.diff()).unbind(1)
+    return torch.stack([mean, differences(mean), roughness], 1).permute(0, 3, 1, 2)
+
+
+def draw_signs(channels: int, points: int, seed: int) -> Tensor:
+    """Random signs for the sketches, enough for the widest view."""
+    count = max(FEATURES, channels * max(points, 3 * RECENT))
+    return torch.randint(2, (count,), generator=torch.Generator().manual_seed(seed)) * 2.0 - 1
+
+
+def fit(
+    encoder: Encoder, signs: Tensor, batch: Batch, tick: Callable[[], None]
+) -> tuple[list[Readout], Tensor]:
+    """A read-out per decision point, and held-out log-probabilities: runs x points x classes."""
+    levels = encoder.levels(batch.values)
+    courses = course(levels, batch.points)
+    targets = one_hot(batch.labels, batch.classes).float()
+    seen = batch.seen()
+    scores = levels.new_zeros(*seen.shape, 1 + VIEWS, batch.classes)
+    readouts: list[Readout] = []
+    state = None
+    for p, (start, end) in enumerate(zip((0, *batch.points), batch.points, strict=False)):
+        state = encoder.advance(state, levels, batch.lengths, start, end)
+        rows = (seen[:, p] | batch.complete).nonzero()[:, 0]  # an ended run stays as it ended
+        if not len(rows):
+            rows = torch.arange(len(levels), device=rows.device)
+        readout, scores[rows, p] = _fit_point(
+            state[rows], courses[rows, : p + 1], signs, targets[rows], batch.groups[rows]
+        )
+        readouts.append(readout)
+        tick()
+    weights, bias = calibration.fit(scores, batch.labels, seen)
+    readouts = [r._replace(weights=weights[p], bias=bias[p]) for p, r in enumerate(readouts)]
+    return readouts, calibration.blend(scores, weights, bias)
+
+
+def _fit_point(
+    features: Tensor, course: Tensor, signs: Tensor, targets: Tensor, groups: Tensor
+) -> tuple[Readout, Tensor]:
+    inputs = _inputs(features, course)
+    mean = inputs.mean(0)
+    gain = 1 / ((inputs - mean).square_().mean(0).sqrt() + 1e-4)
+    standard = _standardise(inputs, mean, gain)
+    sketch = _sketch(standard, course, signs)
+    origin = sketch.mean(1, keepdim=True)
+    spread = (sketch - origin).square().sum(2, keepdim=True).mean(1, keepdim=True)
+    zoom = (2 * spread + 1e-8).rsqrt()  # the mean squared distance between runs becomes 1
+    sketch = ((sketch - origin) * zoom).half().float()  # references are stored at half precision
+
+    shards = _shards(targets, groups)
+    targets = targets - 1 / targets.shape[1]
+    linear, intercept, linear_scores = _fit_linear(standard[:, :FEATURES], targets, groups, shards)
+    first, folds = shards[0], ridge.Folds(groups[shards[0]])
+    duals, scores = [], [linear_scores]
+    for view in sketch:
+        kernel = _gaussian(view[None], view[None, first])[0]
+        dual, held_out = ridge.fit(kernel[first], targets[first], folds, KERNEL_PENALTY)
+        duals.append(dual)
+        scores.append((kernel @ dual).index_copy(0, first, held_out))
+    unset = mean.new_empty(0)
+    references = sketch[:, first].half()
+    readout = Readout(
+        mean, gain, linear, intercept, origin, zoom, references, torch.stack(duals), unset, unset
+    )
+    return readout, torch.stack(scores, 1)
+
+
+def _fit_linear(
+    inputs: Tensor, targets: Tensor, groups: Tensor, shards: list[Tensor]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean of one ridge per shard: weights, intercept and held-out scores."""
+    parts = []
+    for shard in shards:
+        own = inputs[shard]
+        kernel = own @ own.T / FEATURES + 1  # the constant is the intercept's feature
+        dual, held_out = ridge.fit_best(kernel, targets[shard], ridge.Folds(groups[shard]))
+        parts.append((own.T @ dual / FEATURES, dual.sum(0), held_out))
+    weights, intercept = (torch.stack([part[i] for part in parts]).mean(0) for i in (0, 1))
+    scores = inputs @ weights + intercept
+    for shard, (own_weights, own_intercept, held_out) in zip(shards, parts, strict=True):
+        scores[shard] += (held_out - inputs[shard] @ own_weights - own_intercept) / len(parts)
+    return weights, intercept, scores
+
+
+def _shards(targets: Tensor, groups: Tensor) -> list[Tensor]:
+    """Deals whole groups out by class, so that each shard has its share of every class."""
+    _, group = groups.unique(return_inverse=True)
+    counts = targets.new_zeros(len(groups), targets.shape[1]).index_add(0, group, targets)
+    turn = counts[: int(group.max()) + 1].argmax(1).argsort(stable=True).argsort()[group]
+    number = -(-len(groups) // SHARD)
+    shards = [(turn % number == i).nonzero()[:, 0] for i in range(number)]
+    return [shard for shard in shards if len(shard)]
+
+
+def _inputs(features: Tensor, course: Tensor) -> Tensor:
+    return torch.cat([features.to(course.dtype), course[:, -RECENT:].flatten(1)], 1)
+
+
+def _standardise(inputs: Tensor, mean: Tensor, gain: Tensor) -> Tensor:
+    return inputs.sub_(mean).mul_(gain).clamp_(-CLIP, CLIP)
+
+
+def _sketch(standard: Tensor, course: Tensor, signs: Tensor) -> Tensor:
+    """Views x runs x sketch. Summing with random signs keeps distances about as they are."""
+    recent = standard[:, FEATURES:].unflatten(1, (min(RECENT, course.shape[1]), -1))
+    ages = torch.arange(recent.shape[1] - 1, -1, -1, device=recent.device, dtype=recent.dtype)
+    views = standard[:, :FEATURES], course[:, :, 0], recent * FADE ** ages[:, None]
+    signed = (view.flatten(1) * signs[: view[0].numel()] for view in views)
+    return torch.stack(
+        [pad(v, (0, -v.shape[1] % SKETCH)).unflatten(1, (-1, SKETCH)).sum(1) for v in signed]
+    )
+
+
+def _gaussian(sketch: Tensor, references: Tensor) -> Tensor:
+    """Views x runs x references."""
+    sizes = sketch.square().sum(2, keepdim=True) + references.square().sum(2)[:, None]
+    return sizes.baddbmm_(sketch, references.mT, beta=-1, alpha=2).clamp_(-60, 0).exp_()

@@ -1,0 +1,122 @@
+"""Assembles a run from measurements that may be repeated, reordered or absent.
+
+A run's prefix only ever grows, and a step in it never changes.
+"""
+
+import math
+from array import array
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamagent.errors import InputError
+from streamagent.messages import Decision, Measurement
+
+Values = NDArray[np.float32]  # channels x steps, with NaN for a missing value
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """A recorded run. One that is not `complete` was cut off, and its tail is unknown."""
+
+    run_id: str
+    values: Values
+    label: str | None = None
+    complete: bool = True
+    group: str | None = None  # runs of one group, such as replicates, are held out together
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    """A run in progress."""
+
+    run_id: str
+    channels: int
+    partition: int = 0
+    group: str | None = None
+    prefix: "array[float]" = field(default_factory=lambda: array("f"))  # step after step
+    length: int = 0  # steps in the prefix
+    ahead: dict[int, "array[float]"] = field(default_factory=dict)  # steps beyond a gap
+    final: int = 0  # the last step, once it is known
+    conflicts: int = 0  # messages that contradicted the run
+    reused: bool = False  # another run has begun under this id
+    silent: bool = False  # nothing has come for so long that nothing is expected
+    looked: int = 0  # the latest step at which the policy chose to wait
+    decision: Decision | None = None
+    seen: float = 0.0  # when the latest measurement came
+    due: int = 0  # the length at which the policy looks next
+    state: Any = None  # the network's summary of the prefix up to `looked`
+
+    @classmethod
+    def of(cls, example: Example) -> "Run":
+        """A recorded run, all at once. No more will come, even if it was cut off."""
+        channels, steps = example.values.shape
+        prefix = array("f", example.values.T.tobytes())
+        final = steps if example.complete else 0
+        return cls(example.run_id, channels, prefix=prefix, length=steps, final=final, silent=True)
+
+    @property
+    def complete(self) -> bool:
+        return self.length == self.final > 0
+
+    def values(self) -> Values:
+        return np.array(self.prefix, dtype=np.float32).reshape(-1, self.channels).T
+
+    def add(self, measurement: Measurement, window: int) -> None:
+        """Takes a measurement. After `window` later steps, an absent one counts as missing."""
+        _, step, values, last, group = measurement
+        if self.reused:
+            raise InputError(self._reuse())
+        if self.final and step > self.final:
+            raise self._conflict(step, f"step {step} lies past the run's end at {self.final}")
+        if last and step < (latest := max(self.ahead, default=self.length)):
+            raise self._conflict(step, f"step {step} is marked last, but step {latest} has come")
+        if step == self.length + 1:
+            self.prefix.extend(values)
+            self.length = step
+        elif step <= self.length or step in self.ahead:
+            self._repeat(step, array("f", values))
+        else:
+            self.ahead[step] = array("f", values)
+        if last:
+            self.final = step
+        if group is not None:
+            self.group = group
+        if self.ahead:
+            self._join()
+            while len(self.ahead) > window:
+                self.skip_gap()
+
+    def gap(self) -> int:
+        """How many steps are absent before the next one that has come."""
+        return min(self.ahead) - self.length - 1
+
+    def skip_gap(self) -> None:
+        gap = self.gap()
+        self.prefix.extend(array("f", [math.nan]) * (gap * self.channels))
+        self.length += gap
+        self._join()
+
+    def _join(self) -> None:
+        while (row := self.ahead.pop(self.length + 1, None)) is not None:
+            self.prefix.extend(row)
+            self.length += 1
+
+    def _repeat(self, step: int, row: "array[float]") -> None:
+        held = self.ahead.get(step) or self.prefix[(step - 1) * len(row) : step * len(row)]
+        if np.array_equal(held, row, equal_nan=True):
+            return
+        if np.isnan(held).all():
+            raise InputError(f"step {step} came too late: it already counts as missing")
+        raise self._conflict(step, f"step {step} came before, with other values")
+
+    def _conflict(self, step: int, cause: str) -> InputError:
+        """One contradiction is a bad message; a second, or a new step 1, is another run."""
+        self.conflicts += 1
+        self.reused = step == 1 or self.conflicts > 1
+        return InputError(f"{cause}; {self._reuse()}" if self.reused else cause)
+
+    def _reuse(self) -> str:
+        return f"the run id {self.run_id!r} belongs to an earlier run: give each run its own id"

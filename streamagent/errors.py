@@ -1,0 +1,5 @@
+"""The errors that users are meant to read."""
+
+
+class InputError(ValueError):
+    """Bad data, a bad message or bad configuration. The text names the cause."""

@@ -1,0 +1,62 @@
+"""What goes into the core and what comes out of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+MAX_ID_LENGTH = 256
+MAX_MAGNITUDE = 1e30  # of a measured value; float32 ends at 3e38
+
+
+class Measurement(NamedTuple):
+    """One step of a run. `values` is in channel order, with NaN for a missing value."""
+
+    run_id: str
+    step: int
+    values: Sequence[float]
+    last: bool = False
+    group: str | None = None
+
+
+class Label(NamedTuple):
+    """A run's true class."""
+
+    run_id: str
+    label: str
+    group: str | None = None
+
+
+class Reason(StrEnum):
+    """Why a decision came when it did."""
+
+    CONFIDENT = "confident"  # answering was worth more than waiting
+    FINISHED = "finished"  # the run ended, and gets its best class
+    NO_MODEL = "no_model"  # the run ended before there was a model
+    TIMEOUT = "timeout"  # the run went silent
+    ID_REUSED = "id_reused"  # a second run began under this id before the first had a decision
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """The one answer that a run gets."""
+
+    run_id: str
+    label: str | None
+    probabilities: dict[str, float]
+    step: int
+    stop: bool
+    control: bool
+    reason: Reason
+    model_version: int | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """How some decisions did."""
+
+    runs: int
+    accuracy: float
+    earliness: float  # the mean share of `max_steps` used
+    cost: float
+    confusion: dict[str, dict[str, int]]  # true class, then decided class
