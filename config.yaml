@@ -1,0 +1,33 @@
+# streamagent run -c config.yaml
+# The values shown are the defaults. docs/configuration.md lists every key.
+
+# What a run looks like. Needed for a cold start; otherwise it comes from the model.
+task:
+  # channels: [od600, temperature]
+  # classes: [resistant, susceptible]
+  # max_steps: 144
+
+reward:
+  delay_cost: 0.25        # the price of waiting for a whole run, in wrong answers
+
+model:
+  # initial: model.safetensors   # from `streamagent train`; used until a model is stored
+
+learning:
+  enabled: true           # false freezes the model
+  device: auto            # a GPU if there is one; or cpu, cuda, cuda:1
+
+policy:
+  control_fraction: 0.1   # runs told to finish anyway, so that learning sees whole runs
+
+kafka:
+  # bootstrap_servers: 127.0.0.1:9092   # without it, an embedded log in state_dir
+
+topics:
+  prefix: streamagent     # streamagent.measurements, .labels, .decisions, .rejected
+
+state_dir: ./state
+
+http:                     # /, /metrics, /-/healthy, /-/ready
+  host: 127.0.0.1
+  port: 9464

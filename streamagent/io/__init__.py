@@ -1,0 +1,1 @@
+"""The bus, message formats and files."""

@@ -1,0 +1,132 @@
+"""The bus: topics of ordered records, as Kafka or the embedded log provides them.
+
+Readers see only committed records. Commits and exclusive writes are all or nothing.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from streamagent.config import Config
+
+Offsets = dict[int, int]  # partition -> the offset of the next record
+
+DAY = 86_400
+
+
+class Topic(StrEnum):
+    MEASUREMENTS = "measurements"
+    LABELS = "labels"
+    DECISIONS = "decisions"
+    REJECTED = "rejected"
+    STATE = "state"  # the deciders' changelog, partition for partition with the measurements
+    RUNS = "runs"  # each decided run with its measurements, for the learner
+    MODELS = "models"  # model files, in parts
+    EVENTS = "events"  # which versions exist, and which is live
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """What a topic keeps."""
+
+    compacted: bool  # only each key's latest record; a record without a value removes the key
+    seconds: float | None  # None is for ever
+
+
+def keeping(topic: Topic, config: Config) -> Keeping:
+    retention = config.stream.retention_days * DAY
+    match topic:
+        case Topic.MEASUREMENTS:
+            return Keeping(False, min(7 * DAY, retention))
+        case Topic.RUNS:
+            return Keeping(True, retention)
+        case Topic.STATE | Topic.MODELS:
+            return Keeping(True, None)
+        case Topic.EVENTS:
+            return Keeping(False, None)
+        case _:
+            return Keeping(False, retention)
+
+
+class Record(NamedTuple):
+    partition: int
+    offset: int
+    timestamp: int  # milliseconds since 1970
+    key: bytes | None
+    value: bytes | None
+
+
+class Outgoing(NamedTuple):
+    topic: Topic
+    key: bytes | None
+    value: bytes | None
+    partition: int | None = None
+
+
+class BusError(Exception):
+    """The bus failed, or fenced this client. A write may or may not have happened.
+
+    The reader, writer or claim that raised it is finished: close it, and open another.
+    """
+
+
+class ReassignedError(Exception):
+    """The claim's partitions changed. Forget all that was read from it, and call `restore`."""
+
+
+class Reader(Protocol):
+    def poll(self, timeout: float) -> Sequence[Record]:
+        """The next records, as soon as there are any."""
+
+    def drain(self) -> Iterator[Record]:
+        """The records up to the topic's present end."""
+
+    def close(self) -> None: ...
+
+
+class Writer(Protocol):
+    def write(self, messages: Sequence[Outgoing]) -> None:
+        """Returns once the messages are stored."""
+
+    def close(self) -> None: ...
+
+
+class Claim(Protocol):
+    """One decider's share of the measurements topic."""
+
+    partitions: int  # in the whole topic
+    skipped: int  # records that retention removed before they were read, found by `restore`
+
+    def restore(self) -> Iterator[Record]:
+        """Goes back to the last checkpoint, and yields the changelog of the claimed partitions."""
+
+    def poll(self, timeout: float) -> Sequence[Record]:
+        """The next measurements."""
+
+    def commit(self, messages: Sequence[Outgoing], *, checkpoint: bool) -> None:
+        """Writes, if the claim still holds. A checkpoint also marks all that was polled as done."""
+
+    def positions(self) -> Offsets:
+        """How far polling has come."""
+
+    def ends(self) -> Offsets:
+        """How far it could come now."""
+
+    def close(self) -> None: ...
+
+
+class Bus(Protocol):
+    def create_topics(self) -> None: ...
+
+    def reader(self, topic: Topic, start: Offsets | None = None) -> Reader:
+        """Reads every partition, from `start` or the beginning."""
+
+    def writer(self, exclusive: str | None = None) -> Writer:
+        """Of writers with one `exclusive` name, only the newest can write."""
+
+    def claim(self) -> Claim: ...
+
+    def ends(self, topic: Topic) -> Offsets: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,101 @@
+"""What the internal topics hold. Each record is MessagePack and starts with its format version."""
+
+import zlib
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from streamagent.config import Task
+from streamagent.core.runs import Example
+from streamagent.errors import InputError
+from streamagent.messages import Decision
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+class Block(Struct, tag=True):
+    """Changelog: some steps of a run. The run's newest block holds its current status."""
+
+    shape: int
+    values: bytes  # float32, step after step
+    ahead: dict[int, bytes]
+    final: int
+    conflicts: int
+    reused: bool
+    looked: int
+    group: str | None
+    decision: Decision | None
+    seen: float
+    recorded: int
+
+
+class Retired(Struct, tag=True):
+    """Changelog: all that is left of a decided run, so that it is never decided again."""
+
+    at: float
+
+
+class RunRecord(Struct):
+    """Runs topic: a decision, and the measurements so far."""
+
+    shape: int
+    decision: Decision
+    values: bytes  # float32, step after step
+    complete: bool
+    reused: bool  # a label for this id may be meant for another run
+    group: str | None
+
+    def example(self, task: Task, label: str | None, group: str | None) -> Example:
+        values = np.frombuffer(self.values, np.float32).reshape(-1, len(task.channels)).T
+        return Example(self.decision.run_id, values, label, self.complete, group or self.group)
+
+
+class Published(Struct, tag=True):
+    """Events: a model file has been written to the models topic."""
+
+    at: float
+    version: int
+    offset: int  # its parts lie at or after this offset
+    parts: int
+    sha256: str
+    runs: int  # that it learned from
+
+
+class Promoted(Struct, tag=True):
+    """Events: this version is now live."""
+
+    at: float
+    version: int
+
+
+class LearnerStarted(Struct, tag=True):
+    """Events: any learner that started before this one must stand down."""
+
+    at: float
+    name: str
+
+
+Event = Published | Promoted | LearnerStarted
+
+
+def shape_of(task: Task) -> int:
+    """Tells whether stored values mean what the task says."""
+    return zlib.crc32(msgspec.json.encode([task.channels, task.max_steps]))
+
+
+def pack(record: Struct) -> bytes:
+    return bytes([FORMAT]) + msgspec.msgpack.encode(record)
+
+
+def unpack(data: bytes, kind: type[T] | Any) -> T:
+    if data[:1] != bytes([FORMAT]):
+        raise InputError(
+            f"a stored record has format {list(data[:1])}; this release reads {FORMAT}"
+        )
+    try:
+        return msgspec.msgpack.decode(data[1:], type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"a stored record is damaged: {error}") from None
