@@ -1,0 +1,196 @@
+"""The Python API: the service's own core, in scikit-learn's and river's habits."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from streamagent.config import Task
+from streamagent.core.agent import Agent, decide_all
+from streamagent.core.learner import Learner
+from streamagent.core.model import Model
+from streamagent.core.runs import Example, Run
+from streamagent.errors import InputError
+from streamagent.io.config_file import config_from
+from streamagent.io.model_file import load_model, save_model
+from streamagent.messages import MAX_MAGNITUDE, Decision, Measurement
+from streamagent.offline.labels import labelled
+
+Runs = NDArray[Any] | Sequence[ArrayLike]
+
+
+class EarlyClassifier:
+    """Decides each run as early as is worth it.
+
+    Keyword arguments are the sections of the configuration file.
+
+    >>> import numpy as np
+    >>> slopes = np.repeat([-1.0, 1.0], 20)[:, None, None]
+    >>> X = slopes * np.arange(10) + np.random.default_rng(0).normal(size=(40, 1, 10))
+    >>> y = ["falling"] * 20 + ["rising"] * 20
+    >>> classifier = EarlyClassifier(reward={"delay_cost": 0.5}).fit(X, y)
+    >>> for value in range(10):
+    ...     if decision := classifier.observe_one("A1", [value]):
+    ...         break
+    >>> decision.label, decision.step < 10
+    ('rising', True)
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        self._given = self.config = config_from(settings)
+        self._start(None)
+
+    def _start(self, model: Model | None, learner: Learner | None = None) -> None:
+        self._agent, self._learner = Agent(self.config, model), learner
+        self._decided: OrderedDict[str, None] = OrderedDict()
+        self._labels: dict[str, str] = {}
+
+    @property
+    def model(self) -> Model | None:
+        return self._agent.model
+
+    def fit(self, X: Runs, y: Iterable[object], groups: Iterable[object] | None = None) -> Self:
+        """Learns afresh from runs x channels x steps, or from a list of runs of any lengths.
+
+        Labels become text. Runs of one group, such as replicates, are held out together.
+        """
+        runs, labels = _arrays(X), [None if label is None else str(label) for label in y]
+        names = [None] * len(runs) if groups is None else [str(group) for group in groups]
+        if not len(runs) == len(labels) == len(names) > 0:
+            raise InputError(f"{len(runs)} runs, {len(labels)} labels and {len(names)} groups")
+        found = Task(
+            tuple(f"ch{i + 1}" for i in range(len(runs[0]))),
+            tuple(sorted({label for label in labels if label is not None})),
+            max(run.shape[1] for run in runs),
+        )
+        config = replace(self._given, task=self._given.task.filled_from(found)).with_whole_task()
+        examples = [
+            replace(example, label=label, group=name)
+            for example, label, name in zip(
+                _examples(runs, config.task), labels, names, strict=True
+            )
+        ]
+        model = Learner(config).fit(labelled(examples, config.task))
+        self.config = config
+        self._start(model)
+        return self
+
+    def decide(self, X: Runs) -> list[Decision]:
+        """Each whole run's decision. It changes nothing, and no decision reads past its step."""
+        model = self._trained()
+        return decide_all(self.config, model, _examples(_arrays(X), model.task))
+
+    def predict(self, X: Runs) -> NDArray[np.object_]:
+        """Each whole run's label, as text."""
+        return np.array([decision.label for decision in self.decide(X)], dtype=object)
+
+    def observe_one(
+        self,
+        run_id: str,
+        values: Mapping[str, float | None] | ArrayLike,
+        step: int | None = None,
+        *,
+        last: bool = False,
+    ) -> Decision | None:
+        """Takes a run's next measurement. Returns the run's decision once, and otherwise None."""
+        if self.model is None:
+            self.config.with_whole_task()
+        task, run = self.config.task, self._agent.runs.get(run_id)
+        if step is None:
+            step = run.length + 1 if run else 1
+        measurement = Measurement(run_id, step, _row(values, task), task.ends_at(step) or last)
+        run = self._agent.observe(measurement)
+        decided = self._agent.decide()
+        for other in decided:
+            self._keep(other)
+        if run_id in self._labels and (run in decided or run.complete):
+            self._remember(run)
+        return run.decision if run in decided else None
+
+    def learn_one(self, run_id: str, label: object) -> None:
+        """Takes a run's label, before or after its decision. Now and then this trains a model."""
+        if str(label) not in self.config.task.classes:
+            raise InputError(f"{label!r} is not in task.classes {list(self.config.task.classes)}")
+        self._labels[run_id] = str(label)
+        if (run := self._agent.runs.get(run_id)) and run.decision:
+            self._remember(run)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        model = self._trained()
+        if self._learner:
+            model = replace(model, examples=tuple(self._learner.memory.runs.values()))
+        save_model(model, Path(path))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **settings: Any) -> Self:
+        """Opens a model file. `reward` defaults to the one that the model was trained for."""
+        model = load_model(Path(path))
+        self = cls(**{"reward": asdict(model.reward), **settings})
+        self.config = self.config.for_task(model.task)
+        self._start(model)
+        return self
+
+    def _trained(self) -> Model:
+        if self.model is None:
+            raise InputError("there is no model yet: call fit or load, or give more labels")
+        return self.model
+
+    def _keep(self, run: Run) -> None:
+        """Decided runs wait for their labels; past the limit, the oldest is forgotten."""
+        self._decided[run.run_id] = None
+        if len(self._decided) > self.config.stream.max_open_runs:
+            oldest, _ = self._decided.popitem(last=False)
+            del self._agent.runs[oldest]
+            self._labels.pop(oldest, None)
+
+    def _remember(self, run: Run) -> None:
+        if not self.config.learning.enabled or run.reused:
+            return
+        if self._learner is None:
+            self._learner = Learner(self.config)
+            self._learner.seed(self.model.examples if self.model else ())
+        label = self._labels[run.run_id]
+        self._learner.remember(Example(run.run_id, run.values(), label, run.complete))
+        if self._learner.due():
+            version = self.model.version + 1 if self.model else 1
+            self._agent.use(replace(self._learner.learn(), version=version))
+
+
+def _numbers(values: object) -> NDArray[np.float32]:
+    try:
+        array = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"values must be numbers: {error}") from None
+    if (np.abs(array) > MAX_MAGNITUDE).any():
+        raise InputError(f"a value is beyond {MAX_MAGNITUDE:g}; use NaN or None for a missing one")
+    return array.astype(np.float32)
+
+
+def _row(values: Mapping[str, float | None] | ArrayLike, task: Task) -> list[float]:
+    if isinstance(values, Mapping):
+        if unknown := [name for name in values if name not in task.channels]:
+            raise InputError(f"unknown channels {unknown}; the task has {list(task.channels)}")
+        row = _numbers([values.get(name) for name in task.channels])
+    else:
+        row = _numbers(values).ravel()
+    task.check_width(len(row))
+    return list(row.tolist())
+
+
+def _arrays(X: Runs) -> list[NDArray[np.float32]]:
+    runs = [np.atleast_2d(_numbers(run)) for run in X]
+    if any(run.ndim != 2 or not run.size for run in runs):
+        raise InputError("each run must be shaped channels x steps, with at least one step")
+    return runs
+
+
+def _examples(runs: Sequence[NDArray[np.float32]], task: Task) -> list[Example]:
+    for run in runs:
+        task.check_width(len(run))
+        task.ends_at(run.shape[1])
+    return [Example(str(i), run) for i, run in enumerate(runs)]

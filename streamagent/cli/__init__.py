@@ -1,0 +1,38 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from streamagent.cli import check, demo, offline, stream
+from streamagent.errors import InputError
+from streamagent.io.bus import BusError
+from streamagent.logs import configure_logs
+
+app = typer.Typer(
+    help="Classifies lab runs as early as is worth it, and learns from late labels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    demo.demo,
+    stream.run,
+    offline.train,
+    offline.replay,
+    offline.predict,
+    offline.evaluate,
+    stream.feed,
+    stream.decisions,
+    check.check,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    configure_logs()
+    try:
+        app(prog_name="streamagent")
+    except (InputError, BusError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,1 @@
+"""Work on recorded and simulated runs, without a bus."""

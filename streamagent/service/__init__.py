@@ -1,0 +1,1 @@
+"""The running service: decider, learner, metrics and supervision."""

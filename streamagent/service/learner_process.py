@@ -1,0 +1,103 @@
+"""Runs the learner in a process of its own, and starts it again if it dies or hangs."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import closing
+from multiprocessing.connection import Connection
+
+import structlog
+import torch
+
+from streamagent.config import Config
+from streamagent.io.bus import BusError
+from streamagent.io.connect import connect
+from streamagent.io.store import Store
+from streamagent.logs import configure_logs
+from streamagent.service.status import LearnerStatus
+
+HUNG_SECONDS = 300  # a learner reports several times a second, even within a round
+SUPERSEDED = 3  # an exit status
+
+log = structlog.get_logger()
+
+
+class LearnerProcess:
+    def __init__(self) -> None:
+        self.status = LearnerStatus()
+        self.restarts = 0
+        self.superseded = False
+
+    def supervise(self, config: Config, stop: threading.Event, quiet: bool) -> None:
+        """Returns when `stop` is set, or when another learner has taken over."""
+        context = multiprocessing.get_context("spawn")  # Kafka clients and CUDA do not survive fork
+        pause = 1.0
+        while not stop.is_set():
+            receiver, sender = context.Pipe(duplex=False)
+            process = context.Process(target=_main, args=(config, sender, quiet), daemon=True)
+            process.start()
+            sender.close()
+            started = time.monotonic()
+            with receiver:
+                self._listen(receiver, stop)
+            process.kill()  # safe at any moment: all that it stores, it stores in transactions
+            process.join()
+            self.status.connected = False
+            if process.exitcode == SUPERSEDED:
+                log.error("another learner has started on these topics, so this one stands down")
+                self.superseded = True
+                return
+            if not stop.is_set():
+                log.error("the learner stopped; starting it again", exit_status=process.exitcode)
+                self.restarts += 1
+                pause = 1.0 if time.monotonic() - started > 60 else min(2 * pause, 60)
+                stop.wait(pause)
+
+    def _listen(self, receiver: Connection, stop: threading.Event) -> None:
+        silent = 0.0  # counted in polls, so that a pause of the whole machine is no hang
+        while not stop.is_set() and silent < HUNG_SECONDS:
+            silent += 0.25
+            if receiver.poll(0.25):
+                try:
+                    self.status, silent = receiver.recv(), 0.0
+                except EOFError:
+                    return
+
+
+def _main(config: Config, sender: Connection, quiet: bool) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    configure_logs(quiet=quiet)
+    os.nice(3)  # behind the decider, yet not starved on a busy machine
+    torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # one core is the decider's
+
+    from streamagent.service.learner import LearnerService, SupersededError  # river is slow to load
+
+    try:
+        with closing(Store(config)) as store:
+            service = LearnerService(config, store, sender.send)
+            while True:
+                try:
+                    with closing(connect(config)) as bus:
+                        service.serve(bus)
+                except BusError as error:
+                    log.warning("the learner is waiting for the bus", cause=str(error))
+                    service.status.connected = False
+                    sender.send(service.status)
+                    time.sleep(1)
+    except SupersededError:
+        os._exit(SUPERSEDED)
+    except Exception:
+        log.exception("the learner failed")
+        sys.stderr.flush()
+        os._exit(1)
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

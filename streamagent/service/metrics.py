@@ -1,0 +1,115 @@
+"""Prometheus metrics. A scrape reads only what is already in this process."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from streamagent.messages import Decision, Reason
+from streamagent.service.learner_process import LearnerProcess
+
+PREFIX = "streamagent_"
+LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600)
+EARLINESS_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
+
+
+class Metrics(CollectorRegistry):
+    """The service's own registry."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        ProcessCollector(registry=self)
+
+    def counter(self, name: str, text: str, *labels: str) -> Counter:
+        return Counter(PREFIX + name, text, labels, registry=self)
+
+    def gauge(self, name: str, text: str) -> Gauge:
+        return Gauge(PREFIX + name, text, registry=self)
+
+    def histogram(self, name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
+        return Histogram(PREFIX + name, text, buckets=buckets, registry=self)
+
+
+class ModelMetrics:
+    def __init__(self, metrics: Metrics) -> None:
+        self.version = metrics.gauge("model_version", "The live model; 0 is initial, -1 none.")
+        self.version.set(-1)
+        self.failures = metrics.counter("model_load_failures", "Models that could not be used.")
+
+
+class DeciderMetrics:
+    def __init__(self, metrics: Metrics) -> None:
+        counter, gauge = metrics.counter, metrics.gauge
+        self.measurements = counter("measurements", "Measurements accepted.")
+        self.rejections = counter("rejected_measurements", "Measurements rejected.")
+        self.after_stop = counter("measurements_after_stop", "Measurements of stopped runs.")
+        self.skipped = counter("skipped_messages", "Messages lost to retention, unread.")
+        self.decisions = counter("decisions", "Decisions published.", "reason", "control")
+        self.steps_saved = counter("saved_steps", "Steps short of max_steps, in stopped runs.")
+        self.lag = gauge("lag_messages", "Messages that wait to be read.")
+        self.open_runs = gauge("open_runs", "Runs without a decision.")
+        self.latency = metrics.histogram(
+            "decision_latency_seconds",
+            "From the deciding measurement's timestamp to the decision's commit.",
+            LATENCY_BUCKETS,
+        )
+        self.earliness = metrics.histogram(
+            "decision_earliness_ratio", "A decision's step over max_steps.", EARLINESS_BUCKETS
+        )
+        for reason in Reason:
+            for control in ("true", "false"):
+                self.decisions.labels(reason, control)
+
+    def decided(self, decision: Decision, max_steps: int, latency: float | None) -> None:
+        self.decisions.labels(decision.reason, str(decision.control).lower()).inc()
+        self.earliness.observe(decision.step / max_steps)
+        if decision.stop:
+            self.steps_saved.inc(max_steps - decision.step)
+        if latency is not None:
+            self.latency.observe(max(0.0, latency))
+
+
+class LearnerMetrics(Collector):
+    """Shows the latest status from the learner's process."""
+
+    def __init__(self, learner: LearnerProcess) -> None:
+        self.learner = learner
+
+    def collect(self) -> Iterator[Metric]:
+        status = self.learner.status
+        for name, text, count in (
+            ("labels", "Labels accepted.", status.labels),
+            ("rejected_labels", "Labels rejected.", status.rejected_labels),
+            ("expired_labels", "Labels that never met their run.", status.expired_labels),
+            ("updates", "Double-DQN updates.", status.updates),
+            ("learning_rounds", "Learning rounds finished.", status.rounds),
+            ("failed_learning_rounds", "Learning rounds that failed.", status.failed_rounds),
+            ("learner_restarts", "Times the learner was started again.", self.learner.restarts),
+        ):
+            yield CounterMetricFamily(PREFIX + name, text, count)
+        for name, text, value in (
+            ("learner_up", "Whether the learner runs and reaches the bus.", status.connected),
+            ("waiting_labels", "Labels whose run has no decision yet.", status.waiting_labels),
+            ("last_label_timestamp_seconds", "When a label last came.", status.last_label),
+            ("last_round_timestamp_seconds", "When a round last ended.", status.last_round),
+            ("round_duration_seconds", "How long that round took.", status.round_seconds),
+            ("loss", "The Double-DQN loss at the end of that round.", status.loss),
+            ("memory_runs", "Labelled runs in the memory.", status.memory_runs),
+        ):
+            yield GaugeMetricFamily(PREFIX + name, text, value)
+        yield _labelled("memory_interactions", "Interactions held.", "action", status.memory_fill)
+        device = {status.device: 1} if status.device else {}
+        yield _labelled("learner_device_info", "Where learning runs.", "device", device)
+        summaries = {"all": status.live, "control": status.control}
+        for figure in ("accuracy", "cost", "earliness"):
+            values = {k: getattr(summary, figure, math.nan) for k, summary in summaries.items()}
+            yield _labelled(f"live_{figure}", f"Mean {figure} of recent runs.", "runs", values)
+
+
+def _labelled(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(PREFIX + name, text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

@@ -1,0 +1,152 @@
+"""Starts the service's parts behind one HTTP port, waits out bus failures, and stops cleanly."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http import HTTPStatus
+
+import structlog
+import torch
+from filelock import FileLock, Timeout
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from streamagent.config import Config, Role
+from streamagent.core.learner import choose_device
+from streamagent.errors import InputError
+from streamagent.io.bus import BusError, ReassignedError
+from streamagent.io.connect import connect
+from streamagent.service.decider import Decider
+from streamagent.service.learner_process import LearnerProcess
+from streamagent.service.metrics import DeciderMetrics, LearnerMetrics, Metrics, ModelMetrics
+from streamagent.service.models import LiveModel
+from streamagent.service.web import Response, serving
+
+SHUTDOWN_SECONDS = 8
+
+log = structlog.get_logger()
+
+
+class Service:
+    def __init__(
+        self, config: Config, role: Role, stop: threading.Event, *, quiet: bool = False
+    ) -> None:
+        self.config, self.role, self.stop, self.quiet = config, role, stop, quiet
+        self.failure: Exception | None = None
+        self.deciding = False
+        self.metrics = Metrics()
+        self.models = LiveModel(config, ModelMetrics(self.metrics))
+        self.learner = LearnerProcess()
+        self.bus_errors = self.metrics.counter("bus_errors", "Failures of the bus, waited out.")
+        self.metrics.gauge("ready", "What /-/ready says.").set_function(self.ready)
+        self.metrics.gauge("config_last_reload_successful", "Whether it loaded.").set(1)
+        if role is not Role.LEARNER:
+            self.decider_metrics = DeciderMetrics(self.metrics)
+        if role is not Role.DECIDER:
+            choose_device(config.learning.device)
+            self.metrics.register(LearnerMetrics(self.learner))
+
+    def ready(self) -> bool:
+        working = self.learner.status.connected if self.role is Role.LEARNER else self.deciding
+        return working and not self.stop.is_set()
+
+    @contextmanager
+    def running(self) -> Iterator[str]:
+        """Yields the HTTP address. If a part fails it sets `stop`, and its error is raised here."""
+        torch.set_num_threads(1)
+        parts = [self._follow]
+        parts += [self._decide] * (self.role is not Role.LEARNER)
+        parts += [self._learn] * (self.role is not Role.DECIDER)
+        threads = [threading.Thread(target=self._persist, args=[p], daemon=True) for p in parts]
+        with self._owning_state(), serving(self.config.http, self._routes()) as address:
+            log.info("started", address=address, role=self.role)
+            for thread in threads:
+                thread.start()
+            try:
+                yield address
+            finally:
+                self.stop.set()
+                deadline = time.monotonic() + SHUTDOWN_SECONDS
+                for thread in threads:
+                    thread.join(max(0, deadline - time.monotonic()))
+        if self.failure:
+            raise self.failure
+        log.info("stopped")
+
+    @contextmanager
+    def _owning_state(self) -> Iterator[None]:
+        folder = self.config.state_dir
+        with ExitStack() as locks:
+            for role in (Role.DECIDER, Role.LEARNER) if self.role is Role.ALL else (self.role,):
+                try:
+                    locks.enter_context(FileLock(folder / f"{role}.lock", timeout=0))
+                except Timeout:
+                    raise InputError(f"another {role} is using the state_dir {folder}") from None
+                except OSError as error:
+                    raise InputError(f"cannot use the state_dir {folder}: {error}") from None
+            yield
+
+    def _persist(self, part: Callable[[], None]) -> None:
+        while not self.stop.is_set():
+            try:
+                part()
+                return
+            except BusError as error:
+                log.warning("waiting for the bus", cause=str(error))
+                self.bus_errors.inc()
+                self.stop.wait(1)
+            except Exception as error:
+                self.failure = error
+                self.stop.set()
+
+    def _loaded(self) -> bool:
+        while not (self.models.loaded.wait(0.1) or self.stop.is_set()):
+            pass
+        return not self.stop.is_set()
+
+    def _follow(self) -> None:
+        self.models.follow(self.stop)
+
+    def _learn(self) -> None:
+        if self._loaded():
+            self.learner.supervise(self.models.config, self.stop, self.quiet)
+        if self.learner.superseded and self.role is Role.LEARNER:
+            raise InputError("another learner is running on these topics")
+
+    def _decide(self) -> None:
+        if not self._loaded():
+            return
+        config = self.models.config
+        with closing(connect(config)) as bus, closing(bus.claim()) as claim:
+            while not self.stop.is_set():
+                with suppress(ReassignedError):
+                    self._serve(Decider(config, claim, self.models.model, self.decider_metrics))
+
+    def _serve(self, decider: Decider) -> None:
+        log.info("deciding", open_runs=decider.agent.open, partitions=[*decider.claim.positions()])
+        self.deciding = True
+        try:
+            while not self.stop.is_set():
+                decider.step(self.models.model)
+            decider.step(self.models.model, closing=True)
+        finally:
+            self.deciding = False
+
+    def _routes(self) -> dict[str, Callable[[], Response]]:
+        unready = Response(b"not ready\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
+        return {
+            "/": self._page,
+            "/metrics": lambda: Response(generate_latest(self.metrics), CONTENT_TYPE_PLAIN_0_0_4),
+            "/-/healthy": lambda: Response(b"healthy\n"),
+            "/-/ready": lambda: Response(b"ready\n") if self.ready() else unready,
+        }
+
+    def _page(self) -> Response:
+        model, live = self.models.model, self.learner.status.live
+        lines = [
+            f"streamagent is {'ready' if self.ready() else 'not ready'}",
+            f"model version {model.version}" if model else "no model yet",
+        ]
+        if live:
+            lines.append(f"recent accuracy {live.accuracy:.1%}, cost {live.cost:.3f}")
+        return Response("\n".join([*lines, "metrics are at /metrics\n"]).encode())
