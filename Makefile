@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: help install dev demo test lint constraints clean
+
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
+
+install: .venv/installed ## Install the program as .venv/bin/streamagent
+
+dev: .venv/installed-dev ## Install it with the tools for tests and checks
+
+demo: install ## Watch the service learn from a simulated instrument
+	$(BIN)/streamagent demo
+
+test: dev ## Run the tests; those on Apache Kafka need Java and Maven
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: dev ## Check style, types and the import rules
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+constraints: $(BIN)/uv ## Pin the newest versions that fit
+	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
+		--upgrade --no-header --no-annotate -o constraints.txt
+
+clean: ## Remove the environment and the caches
+	rm -rf .venv .*_cache .hypothesis build dist deploy/kafka/target
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q uv
+
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode -c constraints.txt -e
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) '.[dev]'
+	@touch $@ .venv/installed
