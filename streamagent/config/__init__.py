@@ -6,10 +6,9 @@ These are plain dataclasses, so that the core can take them without a validation
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
 
 from streamagent.config.base import Section, setting
 from streamagent.config.bus import Kafka, Stream, Topics
