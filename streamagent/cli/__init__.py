@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from streamagent.cli import check, demo, offline, stream
+from streamagent.cli import check, demo, feed, offline, stream
 from streamagent.errors import InputError
 from streamagent.io.bus import BusError
 from streamagent.logs import configure_logs
@@ -22,7 +22,7 @@ for command in (
     offline.replay,
     offline.predict,
     offline.evaluate,
-    stream.feed,
+    feed.feed,
     stream.decisions,
     check.check,
 ):
