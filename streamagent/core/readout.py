@@ -16,6 +16,7 @@ from torch.nn.functional import one_hot, pad
 from streamagent.core import calibration, ridge
 from streamagent.core.batch import Batch
 from streamagent.core.encoder import FEATURES, Encoder, differences
+from streamagent.core.replicates import with_replicates
 
 VIEWS = 3
 SKETCH = 64  # numbers that stand for a run in each view
@@ -69,6 +70,8 @@ def fit(
     levels = encoder.levels(batch.values)
     courses = course(levels, batch.points)
     targets = one_hot(batch.labels, batch.classes).float()
+    whole = encoder.advance(None, levels, batch.lengths, 0, int(batch.lengths.max()))
+    groups = with_replicates(batch.groups, batch.labels, whole)
     seen = batch.seen()
     scores = levels.new_zeros(*seen.shape, 1 + VIEWS, batch.classes)
     readouts: list[Readout] = []
@@ -79,7 +82,7 @@ def fit(
         if not len(rows):
             rows = torch.arange(len(levels), device=rows.device)
         readout, scores[rows, p] = _fit_point(
-            state[rows], courses[rows, : p + 1], signs, targets[rows], batch.groups[rows]
+            state[rows], courses[rows, : p + 1], signs, targets[rows], groups[rows]
         )
         readouts.append(readout)
         tick()
