@@ -158,7 +158,7 @@ class EarlyClassifier:
         self._learner.remember(Example(run.run_id, run.values(), label, run.complete))
         if self._learner.due():
             version = self.model.version + 1 if self.model else 1
-            self._agent.use(replace(self._learner.learn(), version=version))
+            self._agent.use(self.config, replace(self._learner.learn(), version=version))
 
 
 def _numbers(values: object) -> NDArray[np.float32]:

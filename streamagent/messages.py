@@ -34,6 +34,9 @@ class Reason(StrEnum):
     FINISHED = "finished"  # the run ended, and gets its best class
     NO_MODEL = "no_model"  # the run ended before there was a model
     TIMEOUT = "timeout"  # the run went silent
+    OUT_OF_RANGE = "out_of_range"  # its values are far from any that were learned
+    FLAT = "flat"  # a sensor is stuck
+    MOSTLY_MISSING = "mostly_missing"
     ID_REUSED = "id_reused"  # a second run began under this id before the first had a decision
 
 
@@ -49,6 +52,17 @@ class Decision:
     control: bool
     reason: Reason
     model_version: int | None
+    shadow: bool = False
+
+    @property
+    def early(self) -> bool:
+        """Whether it stops the run, or would but for shadow mode or a control run."""
+        return self.reason is Reason.CONFIDENT
+
+    @property
+    def unbiased(self) -> bool:
+        """Whether the run was bound to finish, whatever it looked like."""
+        return self.control or self.shadow or self.reason is Reason.NO_MODEL
 
 
 @dataclass(frozen=True)
@@ -59,4 +73,5 @@ class Summary:
     accuracy: float
     earliness: float  # the mean share of `max_steps` used
     cost: float
+    early_errors: float  # the share of runs that got a wrong early answer
     confusion: dict[str, dict[str, int]]  # true class, then decided class

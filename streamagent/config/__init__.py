@@ -72,7 +72,8 @@ class Config(Section):
         task.check_same_shape(trained)
         if dropped := [name for name in trained.classes if name not in task.classes]:
             raise InputError(f"task.classes lacks {dropped}, which the model can decide")
-        return replace(self, task=task).with_whole_task()
+        classes = tuple(dict.fromkeys(trained.classes + task.classes))  # new ones come last
+        return replace(self, task=replace(task, classes=classes)).with_whole_task()
 
     def with_whole_task(self) -> "Config":
         """Itself, once it is clear that nothing more is needed to decide and learn."""
@@ -80,9 +81,14 @@ class Config(Section):
             raise InputError(f"set {', '.join(absent)}, or give a trained model as model.initial")
         if len(self.task.classes) < 2:
             raise InputError(f"two classes or more are needed, not {list(self.task.classes)}")
-        for true, row in self.reward.error_costs.items():
-            if unknown := [name for name in (true, *row) if name not in self.task.classes]:
-                raise InputError(f"reward.error_costs names {unknown}, which task.classes lacks")
+        costs = self.reward.error_costs
+        for key, names in (
+            ("reward.error_costs", [name for true in costs for name in (true, *costs[true])]),
+            ("policy.never_early", self.policy.never_early),
+            ("policy.guarantees", self.policy.guarantees),
+        ):
+            if unknown := [name for name in names if name not in self.task.classes]:
+                raise InputError(f"{key} names {unknown}, which task.classes lacks")
         return self
 
     def digest(self) -> str:

@@ -1,14 +1,30 @@
 """What the service does with the network's answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from streamagent.config.base import Section, setting
+
+
+@dataclass(frozen=True)
+class Guarantee(Section):
+    """A bound on how often runs of one class are stopped early with another label."""
+
+    max_miss_rate: float = setting(0.01, "The largest share of such runs.", ge=1e-4, lt=1)
+    confidence: float = setting(0.95, "How sure the bound is.", ge=0.5, le=0.9999)
 
 
 @dataclass(frozen=True)
 class Policy(Section):
     """What the service does with the network's answers."""
 
+    mode: Literal["live", "shadow"] = setting("live", "In shadow mode no decision says stop.")
     control_fraction: float = setting(
         0.1, "The share of runs told to finish anyway, so that their tails are seen.", ge=0, le=1
+    )
+    guard: bool = setting(True, "Never stop a run that is unlike anything learned.")
+    min_step: int = setting(1, "No run is stopped before this step.", ge=1)
+    never_early: tuple[str, ...] = setting((), "Classes that are only given at a run's end.")
+    guarantees: dict[str, Guarantee] = field(
+        default_factory=dict, metadata={"description": "By class."}
     )

@@ -1,4 +1,5 @@
-"""Follows interleaved runs and gives each exactly one decision: the Q-network's greedy action.
+"""Follows interleaved runs and gives each exactly one decision: the Q-network's greedy action,
+unless a safety rule makes the run wait.
 
 `observe` only files a measurement; `decide` then looks at all runs that are due, in batches.
 How measurements are split between calls never changes a decision.
@@ -9,17 +10,21 @@ import math
 from array import array
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from streamagent.config import Config
+from streamagent.core.guard import Doubt
 from streamagent.core.model import Look, Model
+from streamagent.core.rules import Rules
 from streamagent.core.runs import Example, Run
+from streamagent.core.trail import pack_glances
 from streamagent.errors import InputError
 from streamagent.messages import Decision, Measurement, Reason
 
 BATCH = 256
+DRIFT_BOOST = 5  # times as many control runs while recovering from drift
 NEVER = 2**62
 
 
@@ -31,16 +36,19 @@ def is_control(run_id: str, fraction: float) -> bool:
 
 class Agent:
     def __init__(self, config: Config, model: Model | None = None) -> None:
-        self.config = config
-        self.model = model
         self.runs: dict[str, Run] = {}  # a decided run stays until its owner removes it
         self.open = 0  # runs without a decision
         self._due: dict[Run, None] = {}  # an ordered set
-
-    def use(self, model: Model) -> None:
-        """Open runs meet the new model at their next decision point."""
         self.model = model
-        for run in self.runs.values():
+        self.use(config, model)
+
+    def use(self, config: Config, model: Model | None, *, recovering: bool = False) -> None:
+        """Open runs meet new settings or a new model at their next decision point."""
+        changed, self.config, self.model = model is not self.model, config, model
+        self._control_fraction = config.policy.control_fraction * (DRIFT_BOOST if recovering else 1)
+        if model is not None:
+            self._rules = Rules(config.policy, model)
+        for run in self.runs.values() if changed else ():
             if run.decision is None:
                 run.state = None
                 if run not in self._due:
@@ -135,20 +143,29 @@ class Agent:
                 waiting[point + 1] += undecided
 
     def _act(self, model: Model, point: int, runs: Sequence[Run]) -> None:
-        step, wait = model.points[point], len(model.task.classes)
+        step, classes = model.points[point], model.task.classes
         look = look_at(model, point, runs)
-        for i, (run, action) in enumerate(zip(runs, look.q.argmax(1).tolist(), strict=True)):
+        answers = look.q[:, :-1].argmax(1)
+        eager = look.q.argmax(1) < len(classes)
+        holds = self._rules.holds(step, look, answers) * eager
+        steps = np.minimum([run.length for run in runs], step)
+        rows = pack_glances(steps, model.version, holds, look.probabilities, look.q)
+        for i, (run, stops) in enumerate(zip(runs, (eager & (holds == 0)).tolist(), strict=True)):
+            run.trail += rows[i]
             ended = run.complete and run.length <= step
-            if action == wait and not ended:
+            if not (stops or ended):
                 run.looked, run.state = step, look.states[i].copy()
-                continue
-            self._settle(
-                run,
-                Reason.FINISHED if ended else Reason.CONFIDENT,
-                min(step, run.length),
-                model.task.classes[look.q[i, :wait].argmax()],
-                dict(zip(model.task.classes, look.probabilities[i].round(6).tolist(), strict=True)),
-            )
+            elif self.config.policy.guard and (reason := Doubt(look.doubts[i]).reason):
+                self._settle(run, reason, run.length)
+            else:
+                probabilities = look.probabilities[i].round(6).tolist()
+                self._settle(
+                    run,
+                    Reason.FINISHED if ended else Reason.CONFIDENT,
+                    min(step, run.length),
+                    classes[answers[i]],
+                    dict(zip(classes, probabilities, strict=True)),
+                )
 
     def _settle(
         self,
@@ -158,11 +175,12 @@ class Agent:
         label: str | None = None,
         probabilities: dict[str, float] | None = None,
     ) -> None:
-        control = is_control(run.run_id, self.config.policy.control_fraction)
-        stop = reason is Reason.CONFIDENT and not control
+        control = is_control(run.run_id, self._control_fraction)
+        shadow = self.config.policy.mode == "shadow"
+        stop = reason is Reason.CONFIDENT and not (control or shadow)
         version = None if self.model is None else self.model.version
         run.decision = Decision(
-            run.run_id, label, probabilities or {}, step, stop, control, reason, version
+            run.run_id, label, probabilities or {}, step, stop, control, reason, version, shadow
         )
         run.state, run.due = None, NEVER
         self.open -= 1
@@ -182,12 +200,20 @@ def look_at(model: Model, point: int, runs: Sequence[Run]) -> Look:
     return model.look(point, values, [run.length for run in runs], states)
 
 
-def decide_all(config: Config, model: Model | None, examples: Sequence[Example]) -> list[Decision]:
+def decide_all(
+    config: Config, model: Model | None, examples: Sequence[Example], *, recovering: bool = False
+) -> list[Decision]:
     """What the service would decide on recorded runs, in their order."""
-    decisions: list[Decision] = []
+    return [run.decision for run in follow_all(config, model, examples, recovering) if run.decision]
+
+
+def follow_all(
+    config: Config, model: Model | None, examples: Sequence[Example], recovering: bool = False
+) -> Iterator[Run]:
+    """The recorded runs, each with its decision and its trail."""
     for start in range(0, len(examples), 4 * BATCH):
-        agent = Agent(config, model)
+        agent = Agent(config)
+        agent.use(config, model, recovering=recovering)
         runs = [agent.adopt(Run.of(example)) for example in examples[start : start + 4 * BATCH]]
         agent.decide()
-        decisions += [run.decision for run in runs if run.decision is not None]
-    return decisions
+        yield from runs

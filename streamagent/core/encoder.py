@@ -10,6 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from streamagent.core.guard import Traits, envelope
+
 TAPS = 9
 DILATIONS = 6
 SIGNALS = 6  # levels, differences and sums, each with zeros or its first value before the start
@@ -38,6 +40,7 @@ def differences(levels: Tensor) -> Tensor:
 
 
 class Encoder(NamedTuple):
+    limits: Tensor  # low and high x channels x 1; a wild reading is cut back to these
     mean: Tensor  # channels x 1
     scale: Tensor  # channels x 1
     gains: Tensor  # 3 x channels x 1; brings levels, differences and sums to one size
@@ -50,13 +53,17 @@ class Encoder(NamedTuple):
     def fit(cls, values: Tensor, lengths: Tensor, seed: int) -> "Encoder":
         """Draws kernels from `seed`, and takes scales and thresholds from training runs."""
         random = torch.Generator().manual_seed(seed)
+        traits = Traits.of(values.cpu().numpy(), lengths.cpu().numpy())
+        low, high = torch.from_numpy(envelope(traits.lowest, traits.highest)).nan_to_num(0.0)
+        limits = torch.stack([2 * low - high, 2 * high - low])[..., None].to(values.device)
+        values = values.clamp(*limits)
         mean = values.double().nanmean((0, 2)).nan_to_num(0.0)[:, None]
         scale = (values - mean).square().nanmean((0, 2)).sqrt()[:, None]
         scale = torch.where(scale > 1e-30, scale, 1.0)
         kernels = _draw_kernels(values.shape[1], float(lengths.float().mean()), random)
         rows, lags, weights = (tensor.to(values.device) for tensor in kernels)
         unset = values.new_empty(0)
-        encoder = cls(mean.float(), scale.float(), unset, rows, lags, weights, unset)
+        encoder = cls(limits, mean.float(), scale.float(), unset, rows, lags, weights, unset)
 
         levels = encoder.levels(values)
         sizes = torch.stack([form.square().mean((0, 2)).sqrt() for form in _forms(levels)])
@@ -73,7 +80,7 @@ class Encoder(NamedTuple):
 
     def levels(self, values: Tensor) -> Tensor:
         """Standardised values, with nothing missing."""
-        return fill(((values - self.mean) / self.scale).clamp(-1e4, 1e4))
+        return fill((values.to(self.mean.dtype).clamp(*self.limits) - self.mean) / self.scale)
 
     def advance(
         self, state: Tensor | None, levels: Tensor, lengths: Tensor, start: int, end: int

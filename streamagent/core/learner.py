@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from streamagent.config import Config
-from streamagent.core import ddqn, readout
+from streamagent.core import ddqn, guard, readout
 from streamagent.core.batch import Batch, decision_points
 from streamagent.core.encoder import Encoder
 from streamagent.core.head import Head
@@ -121,6 +121,7 @@ class Learner:
         head, loss = self.update(environment, batch.labels, interact(environment), progress)
 
         tensors = Network(encoder, signs, readouts, head).tensors()
+        tensors["guard"] = guard.fit(batch.values, batch.lengths, self.points)
         if not (math.isfinite(loss) and all(t.isfinite().all() for t in tensors.values())):
             raise FloatingPointError("learning gave a loss or weights that are not finite")
         self.head, self.loss = head, loss

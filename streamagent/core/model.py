@@ -1,6 +1,6 @@
 """A trained Q-network, with the task and the costs that it was trained for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from streamagent.config import Reward, Task
+from streamagent.core import guard
 from streamagent.core.encoder import Encoder
 from streamagent.core.head import Head
 from streamagent.core.readout import Readout, course
@@ -26,6 +27,7 @@ class Look(NamedTuple):
     probabilities: NDArray[np.float64]  # runs x classes
     q: NDArray[np.float64]  # runs x (classes, then waiting)
     states: State  # runs x ...
+    doubts: NDArray[np.int64]  # runs; see `guard.Doubt`
 
 
 class Network(NamedTuple):
@@ -69,6 +71,9 @@ class Model:
     tensors: dict[str, Tensor] = field(repr=False)
     version: int = 0  # the learner numbers its models from 1
     examples: Sequence[Example] = field(default=(), repr=False)  # to go on learning from
+    # The class and step that each training run gets without its own label, by `Example.key`
+    held_out: Mapping[int, tuple[int, int]] = field(default_factory=dict, repr=False)
+    margins: Mapping[str, Sequence[float]] = field(default_factory=dict, repr=False)  # `guarantee`
 
     @cached_property
     def network(self) -> Network:
@@ -77,6 +82,10 @@ class Model:
     @cached_property
     def _timing(self) -> tuple[Tensor, Tensor]:
         return timing(self.reward, self.points)
+
+    @cached_property
+    def _bounds(self) -> NDArray[np.float64]:
+        return self.tensors["guard"].double().numpy()
 
     @torch.inference_mode()
     def look(
@@ -98,4 +107,5 @@ class Model:
         log_probabilities = readouts[point].log_probabilities(features, so_far, signs)
         time, delay = self._timing
         q = head(head.observe(log_probabilities, time[point], delay[point]))
-        return Look(log_probabilities.exp().numpy(), q.numpy(), features.numpy())
+        doubts = guard.doubts(self._bounds, point, values, ends.numpy())
+        return Look(log_probabilities.exp().numpy(), q.numpy(), features.numpy(), doubts)

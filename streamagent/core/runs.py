@@ -3,6 +3,7 @@
 A run's prefix only ever grows, and a step in it never changes.
 """
 
+import hashlib
 import math
 from array import array
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from streamagent.errors import InputError
 from streamagent.messages import Decision, Measurement
 
+SEEDED = "\0"  # starts the id of a run that came with a model, so that a new run may reuse it
 Values = NDArray[np.float32]  # channels x steps, with NaN for a missing value
 
 
@@ -26,6 +28,13 @@ class Example:
     label: str | None = None
     complete: bool = True
     group: str | None = None  # runs of one group, such as replicates, are held out together
+    unbiased: bool = True  # it would have been complete whatever it looked like
+
+    @property
+    def key(self) -> int:
+        """Names the run however long its tail, and apart from others that had the same id."""
+        name = self.run_id.lstrip(SEEDED).encode() + self.values[:, :1].tobytes()
+        return int.from_bytes(hashlib.blake2b(name, digest_size=6).digest())
 
 
 @dataclass(slots=True, eq=False)
@@ -47,6 +56,8 @@ class Run:
     decision: Decision | None = None
     seen: float = 0.0  # when the latest measurement came
     due: int = 0  # the length at which the policy looks next
+    trail: bytes = b""  # see `core.trail`
+    config_hash: str = ""  # of the configuration that decided it
     state: Any = None  # the network's summary of the prefix up to `looked`
 
     @classmethod

@@ -16,7 +16,7 @@ class Score:
         self.reward, self.max_steps, self.window = reward, max_steps, window
         self._entries: dict[str, tuple[Decision, str]] = {}
         self._accuracy = metrics.Accuracy()
-        self._earliness, self._cost = stats.Mean(), stats.Mean()
+        self._earliness, self._cost, self._early_errors = (stats.Mean() for _ in range(3))
 
     def __contains__(self, run_id: str) -> bool:
         return run_id in self._entries
@@ -34,6 +34,7 @@ class Score:
         getattr(self._accuracy, how)(label, decision.label or NO_LABEL)
         getattr(self._earliness, how)(decision.step / self.max_steps)
         getattr(self._cost, how)(cost)
+        getattr(self._early_errors, how)(decision.early and decision.label != label)
 
     def summary(self) -> Summary | None:
         if not self._entries:
@@ -42,5 +43,6 @@ class Score:
             str(true): {str(decided): round(count) for decided, count in row.items() if count}
             for true, row in self._accuracy.cm.data.items()
         }
-        figures = self._accuracy.get(), self._earliness.get(), self._cost.get()
-        return Summary(len(self._entries), *figures, confusion)
+        accuracy, earliness = self._accuracy.get(), self._earliness.get()
+        cost, early_errors = max(0, self._cost.get()), max(0, self._early_errors.get())
+        return Summary(len(self._entries), accuracy, earliness, cost, early_errors, confusion)

@@ -29,6 +29,8 @@ class Block(Struct, tag=True):
     group: str | None
     decision: Decision | None
     seen: float
+    trail: bytes
+    config_hash: str
     recorded: int
 
 
@@ -47,10 +49,13 @@ class RunRecord(Struct):
     complete: bool
     reused: bool  # a label for this id may be meant for another run
     group: str | None
+    trail: bytes  # see `core.trail`
+    config_hash: str
 
     def example(self, task: Task, label: str | None, group: str | None) -> Example:
         values = np.frombuffer(self.values, np.float32).reshape(-1, len(task.channels)).T
-        return Example(self.decision.run_id, values, label, self.complete, group or self.group)
+        run_id, unbiased = self.decision.run_id, self.decision.unbiased
+        return Example(run_id, values, label, self.complete, group or self.group, unbiased)
 
 
 class Published(Struct, tag=True):

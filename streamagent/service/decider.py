@@ -7,13 +7,11 @@ last checkpoint is read again: a decided run takes it as repeats, which change n
 
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import structlog
 
-from streamagent.config import Config
 from streamagent.core.agent import Agent
-from streamagent.core.model import Model
 from streamagent.core.runs import Run
 from streamagent.errors import InputError
 from streamagent.io import codec
@@ -21,6 +19,7 @@ from streamagent.io.bus import DAY, Claim, Offsets, Outgoing, Record, Topic
 from streamagent.messages import Measurement
 from streamagent.service.ledger import Ledger
 from streamagent.service.metrics import DeciderMetrics
+from streamagent.service.setup import Setup, Watch
 
 CHECKPOINT_SECONDS = 1.0
 POLL_SECONDS = 0.25
@@ -35,13 +34,12 @@ log = structlog.get_logger()
 class Decider:
     """Serves one claim from its restore until it fails or its partitions move."""
 
-    def __init__(
-        self, config: Config, claim: Claim, model: Model | None, metrics: DeciderMetrics
-    ) -> None:
-        self.config, self.claim, self.metrics = config, claim, metrics
-        self.config_hash = config.digest()
+    def __init__(self, setup: Setup, claim: Claim, metrics: DeciderMetrics, watch: Watch) -> None:
+        config, self.claim, self.metrics, self.watch = setup.config, claim, metrics, watch
         self.decode = codec.measurement_decoder(config.task)
-        self.agent, self.ledger = Agent(config, model), Ledger(config.task)
+        self.agent, self.ledger = Agent(config), Ledger(config.task)
+        self._use(setup)
+        watch.runs = self.agent.runs
         runs = self.ledger.restore(claim.restore())
         now, stream = time.time(), config.stream
         for run in runs:
@@ -58,11 +56,15 @@ class Decider:
         self.probe: tuple[float, Offsets] | None = None  # the input's end at some moment
         self.accepted = self.rejected = self.after_stop = 0  # since the last checkpoint
 
-    def step(self, model: Model | None, *, closing: bool = False) -> None:
+    def _use(self, setup: Setup) -> None:
+        self.setup, self.config, self.config_hash = setup, setup.config, setup.config.digest()
+        self.agent.use(setup.config, setup.model, recovering=setup.recovering)
+
+    def step(self, current: Callable[[], Setup], *, closing: bool = False) -> None:
         """One micro-batch."""
         records = [] if closing else self.claim.poll(POLL_SECONDS)
-        if model is not None and model is not self.agent.model:
-            self.agent.use(model)
+        if (setup := current()) != self.setup:
+            self._use(setup)
         now = time.time()
         arrivals = self._observe(records, now)
         checkpoint = closing or bool(self.outbox) or time.monotonic() >= self.next_checkpoint
@@ -106,6 +108,7 @@ class Decider:
         if not self.rejected:
             log.warning("rejected a measurement", cause=str(error)[:200], offset=record.offset)
         self.rejected += 1
+        self.watch.rejected.append((time.time(), str(error)[:300]))
         if isinstance(item, Measurement) and (run := self.agent.runs.get(item.run_id)):
             self.changed.add(run)  # it counts its conflicts
 
@@ -153,6 +156,8 @@ class Decider:
             for run, length, timestamp in arrivals:
                 if run.decision is not None and length >= run.decision.step:
                     measured.setdefault(run, timestamp / 1000)
+        for run in decided:
+            run.config_hash = self.config_hash
         decisions = [(run.decision, run) for run in decided if run.decision is not None]
         messages = [
             codec.decision_message(d, _name(run), self.config_hash, measured.get(run, now), now)
@@ -169,6 +174,7 @@ class Decider:
         for decision, run in decisions:
             latency = now - measured[run] if run in measured else None
             self.metrics.decided(decision, self.config.task.max_steps, latency)
+            self.watch.decided.append((now, run))
         self.metrics.open_runs.set(self.agent.open)
         if checkpoint:
             self.metrics.measurements.inc(self.accepted)

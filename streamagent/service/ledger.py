@@ -59,6 +59,7 @@ class Ledger:
         run.ahead = {step: array("f", row) for step, row in block.ahead.items()}
         run.final, run.conflicts, run.reused = block.final, block.conflicts, block.reused
         run.looked, run.decision, run.seen = block.looked, block.decision, block.seen
+        run.trail, run.config_hash = block.trail, block.config_hash
         self._recorded[run_id] = block.recorded
         return run
 
@@ -70,7 +71,7 @@ class Ledger:
         first = self._saved.get(run.run_id, 0) // BLOCK_STEPS
         for index in range(first, run.length // BLOCK_STEPS + 1):
             values = run.prefix[index * size : (index + 1) * size].tobytes()
-            block = Block(self.shape, values, ahead, *status, recorded)
+            block = Block(self.shape, values, ahead, *status, run.trail, run.config_hash, recorded)
             yield _change(run.run_id, index, pack(block), run.partition)
         self._saved[run.run_id] = run.length
 
@@ -81,10 +82,8 @@ class Ledger:
         ended = run.complete or run.reused
         if had == 0 or run.reused or (had > 0 and (ended or run.length > growth * had)):
             self._recorded[run.run_id] = -1 if ended else run.length
-            values = run.prefix.tobytes()
-            record = RunRecord(
-                self.shape, run.decision, values, run.complete, run.reused, run.group
-            )
+            status = run.complete, run.reused, run.group, run.trail, run.config_hash
+            record = RunRecord(self.shape, run.decision, run.prefix.tobytes(), *status)
             yield Outgoing(Topic.RUNS, run.run_id.encode(), pack(record))
 
     def retire(self, run: Run, now: float) -> Iterator[Outgoing]:

@@ -13,6 +13,7 @@ from streamagent.io import model_file
 from streamagent.io.connect import connect
 from streamagent.io.registry import Registry
 from streamagent.service.metrics import ModelMetrics
+from streamagent.service.setup import Setup
 
 log = structlog.get_logger()
 
@@ -51,6 +52,7 @@ class LiveModel:
             log.info("no model yet: runs will finish undecided until one has been learned")
         else:
             self._serve(model)
+        self.setup = Setup(self.config, model)
         self.loaded.set()
 
     def _load(self, registry: Registry, version: int) -> Model | None:
@@ -66,7 +68,7 @@ class LiveModel:
 
     def _serve(self, model: Model) -> None:
         model.network  # noqa: B018 - built here, so that the decider never waits for it
-        self.model = model
+        self.model, self.setup = model, Setup(self.config, model)
         self.metrics.version.set(model.version)
         log.info("deciding with a new model", version=model.version)
         if model.reward != self.config.reward:

@@ -20,6 +20,7 @@ from streamagent.service.decider import Decider
 from streamagent.service.learner_process import LearnerProcess
 from streamagent.service.metrics import DeciderMetrics, LearnerMetrics, Metrics, ModelMetrics
 from streamagent.service.models import LiveModel
+from streamagent.service.setup import Setup, Watch
 from streamagent.service.web import Response, serving
 
 SHUTDOWN_SECONDS = 8
@@ -34,6 +35,7 @@ class Service:
         self.config, self.role, self.stop, self.quiet = config, role, stop, quiet
         self.failure: Exception | None = None
         self.deciding = False
+        self.watch = Watch()
         self.metrics = Metrics()
         self.models = LiveModel(config, ModelMetrics(self.metrics))
         self.learner = LearnerProcess()
@@ -45,6 +47,9 @@ class Service:
         if role is not Role.DECIDER:
             choose_device(config.learning.device)
             self.metrics.register(LearnerMetrics(self.learner))
+
+    def setup(self) -> Setup:
+        return self.models.setup
 
     def ready(self) -> bool:
         working = self.learner.status.connected if self.role is Role.LEARNER else self.deciding
@@ -120,15 +125,15 @@ class Service:
         with closing(connect(config)) as bus, closing(bus.claim()) as claim:
             while not self.stop.is_set():
                 with suppress(ReassignedError):
-                    self._serve(Decider(config, claim, self.models.model, self.decider_metrics))
+                    self._serve(Decider(self.setup(), claim, self.decider_metrics, self.watch))
 
     def _serve(self, decider: Decider) -> None:
         log.info("deciding", open_runs=decider.agent.open, partitions=[*decider.claim.positions()])
         self.deciding = True
         try:
             while not self.stop.is_set():
-                decider.step(self.models.model)
-            decider.step(self.models.model, closing=True)
+                decider.step(self.setup)
+            decider.step(self.setup, closing=True)
         finally:
             self.deciding = False
 

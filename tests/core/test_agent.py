@@ -73,7 +73,7 @@ def test_without_a_model_runs_finish_and_say_so(config, runs):
 def test_a_new_model_takes_over_open_runs_from_where_they_are(config, model, runs):
     agent, stream = Agent(config), measurements(runs[0])
     assert follow(agent, stream[:60]) == []
-    agent.use(replace(model, version=7))
+    agent.use(config, replace(model, version=7))
     (decision,) = follow(agent, stream[60:])
     assert (decision.label, decision.model_version) == (runs[0].label, 7)
     assert decision.step > 60
@@ -82,7 +82,7 @@ def test_a_new_model_takes_over_open_runs_from_where_they_are(config, model, run
 def test_swapping_in_the_same_model_changes_nothing(config, model, runs):
     agent, stream = Agent(config, model), measurements(runs[1])
     decisions = follow(agent, stream[:9])
-    agent.use(replace(model))
+    agent.use(config, replace(model))
     assert decisions + follow(agent, stream[9:]) == decide_all(config, model, runs[1:2])
 
 
