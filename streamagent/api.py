@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from streamagent.config import Task
 from streamagent.core.agent import Agent, decide_all
+from streamagent.core.coach import Coach, Succession
 from streamagent.core.learner import Learner
 from streamagent.core.model import Model
 from streamagent.core.runs import Example, Run
@@ -45,9 +46,10 @@ class EarlyClassifier:
         self._given = self.config = config_from(settings)
         self._start(None)
 
-    def _start(self, model: Model | None, learner: Learner | None = None) -> None:
-        self._agent, self._learner = Agent(self.config, model), learner
-        self._decided: OrderedDict[str, None] = OrderedDict()
+    def _start(self, model: Model | None) -> None:
+        self._agent, self._models = Agent(self.config, model), Succession(model)
+        self._coach: Coach | None = None
+        self._decided: OrderedDict[str, bool] = OrderedDict()  # whether the coach has had it
         self._labels: dict[str, str] = {}
 
     @property
@@ -122,8 +124,8 @@ class EarlyClassifier:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         model = self._trained()
-        if self._learner:
-            model = replace(model, examples=tuple(self._learner.memory.runs.values()))
+        if self._coach:
+            model = replace(model, examples=self._coach.learner.examples())
         save_model(model, Path(path))
 
     @classmethod
@@ -142,23 +144,25 @@ class EarlyClassifier:
 
     def _keep(self, run: Run) -> None:
         """Decided runs wait for their labels; past the limit, the oldest is forgotten."""
-        self._decided[run.run_id] = None
+        self._decided[run.run_id] = False
         if len(self._decided) > self.config.stream.max_open_runs:
             oldest, _ = self._decided.popitem(last=False)
             del self._agent.runs[oldest]
             self._labels.pop(oldest, None)
 
     def _remember(self, run: Run) -> None:
-        if not self.config.learning.enabled or run.reused:
+        if not self.config.learning.enabled or run.reused or run.decision is None:
             return
-        if self._learner is None:
-            self._learner = Learner(self.config)
-            self._learner.seed(self.model.examples if self.model else ())
-        label = self._labels[run.run_id]
-        self._learner.remember(Example(run.run_id, run.values(), label, run.complete))
-        if self._learner.due():
-            version = self.model.version + 1 if self.model else 1
-            self._agent.use(self.config, replace(self._learner.learn(), version=version))
+        if self._coach is None:
+            self._coach = Coach(self.config)
+            self._coach.learner.seed(self.model.examples if self.model else ())
+        label, unbiased = self._labels[run.run_id], run.decision.unbiased
+        example = Example(run.run_id, run.values(), label, run.complete, None, unbiased)
+        self._coach.add(example, None if self._decided[run.run_id] else run.decision)
+        self._decided[run.run_id] = True
+        if self._coach.due():
+            self._models.round(self._coach)
+        self._agent.use(self.config, self._models.live, recovering=self._coach.recovering)
 
 
 def _numbers(values: object) -> NDArray[np.float32]:

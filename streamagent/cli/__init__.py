@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from streamagent.cli import check, demo, feed, offline, stream
+from streamagent.cli import check, demo, feed, models, offline, stream
 from streamagent.errors import InputError
 from streamagent.io.bus import BusError
 from streamagent.logs import configure_logs
@@ -27,6 +27,7 @@ for command in (
     check.check,
 ):
     app.command()(command)
+app.add_typer(models.app, name="models")
 
 
 def main() -> None:

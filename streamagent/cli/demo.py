@@ -24,6 +24,7 @@ from streamagent.io.connect import connect
 from streamagent.logs import configure_logs
 from streamagent.messages import Decision
 from streamagent.offline import simulate
+from streamagent.service.reload import Reloader
 
 ROW_RUNS = 25
 WINDOW = 50
@@ -58,7 +59,7 @@ def demo(
 
     with tempfile.TemporaryDirectory(prefix="streamagent-demo-") as scratch:
         config = _apart(config, Path(scratch))
-        service = Service(config, Role.ALL, stop, quiet=True)
+        service = Service(Reloader(config), Role.ALL, stop, quiet=True)
         with closing(connect(config)) as bus:
             if any(bus.ends(Topic.MEASUREMENTS).values()):
                 raise InputError(

@@ -14,9 +14,11 @@ from streamagent.cli.common import (
     CURVE_HEADER,
     ConfigFile,
     Data,
+    Output,
     Overrides,
     curve_row,
     progress_bar,
+    report_guarantees,
 )
 from streamagent.config import Config
 from streamagent.core.runs import Example
@@ -29,7 +31,6 @@ if TYPE_CHECKING:
     from streamagent.core.model import Model
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
-Output = Annotated[Path, typer.Option("-o", "--output", metavar="MODEL", help="Where to save it.")]
 
 CURVE_ROWS = 12
 DECIDED_AT_ONCE = 1_024
@@ -45,12 +46,14 @@ def train(data: Data, output: Output, file: ConfigFile = None, overrides: Overri
     from streamagent.io.model_file import save_model
 
     with progress_bar("Training", 1) as advance:
-        save_model(Learner(config).fit(examples, advance), output)
+        model = Learner(config).fit(examples, advance)
+    save_model(model, output)
     task = config.task
     print(
         f"Saved {output}: {len(examples)} runs, {len(task.channels)} channels,"
         f" up to {task.max_steps} steps, classes {', '.join(task.classes)}"
     )
+    report_guarantees(config, {name: len(margins) for name, margins in model.margins.items()})
 
 
 def replay(

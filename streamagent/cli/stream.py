@@ -1,21 +1,25 @@
 """The commands that work on the bus."""
 
+import json
+import signal
 import sys
 import time
 from collections.abc import Iterable
 from contextlib import closing
 from threading import Event
-from typing import Annotated
+from typing import Annotated, Any
 
-import msgspec
 import typer
 
 from streamagent.cli.common import ConfigFile, Overrides, stop_on_signals
-from streamagent.config import Role
+from streamagent.config import Config, Role
 from streamagent.errors import InputError
-from streamagent.io.bus import Record, Topic
+from streamagent.io.audit import explain
+from streamagent.io.bus import Bus, Record, Topic
 from streamagent.io.config_file import load_config
 from streamagent.io.connect import connect
+from streamagent.io.registry import Registry
+from streamagent.service.reload import Reloader
 
 
 def run(
@@ -24,19 +28,25 @@ def run(
     overrides: Overrides = None,
 ) -> None:
     """Run the service."""
-    config, stop = load_config(file, overrides), Event()
+    settings, stop = Reloader.of_file(file, overrides), Event()
     stop_on_signals(stop)
+    signal.signal(signal.SIGHUP, lambda *_: setattr(settings, "requested", True))
 
     from streamagent.service.supervisor import Service
 
-    with Service(config, role, stop).running():
+    with Service(settings, role, stop).running():
         while not stop.is_set():
             time.sleep(0.2)  # not stop.wait(), whose lock the signal handler needs
 
 
 def decisions(
     follow: Annotated[bool, typer.Option("--follow", help="Wait for more.")] = False,
-    run_id: Annotated[str | None, typer.Option("--run", metavar="ID", help="One run's.")] = None,
+    run_id: Annotated[
+        str | None, typer.Option("--run", metavar="ID", help="One run's, with its audit trail.")
+    ] = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="With --run: make the decision again, and compare.")
+    ] = False,
     rejected: Annotated[
         bool, typer.Option("--rejected", help="Print rejected messages instead.")
     ] = False,
@@ -44,24 +54,38 @@ def decisions(
     overrides: Overrides = None,
 ) -> None:
     """Print decisions as JSON lines."""
-
-    def show(records: Iterable[Record]) -> int:
-        lines = (
-            record.value + b"\n"
-            for record in records
-            if record.value
-            and (run_id is None or msgspec.json.decode(record.value).get("run_id") == run_id)
-        )
-        written = sum(map(sys.stdout.buffer.write, lines))
-        sys.stdout.buffer.flush()
-        return written
-
+    config = load_config(file, overrides)
+    if (verify and run_id is None) or (rejected and run_id is not None):
+        raise InputError("--verify needs --run, and --rejected goes without it")
     topic = Topic.REJECTED if rejected else Topic.DECISIONS
-    with (
-        closing(connect(load_config(file, overrides))) as bus,
-        closing(bus.reader(topic)) as reader,
-    ):
-        if not show(reader.drain()) and run_id is not None and not follow:
-            raise InputError(f"there is no decision for the run {run_id!r}")
-        while follow:
-            show(reader.poll(1))
+    with closing(connect(config)) as bus, closing(bus.reader(topic)) as reader:
+        if run_id is None:
+            _show(reader.drain())
+            while follow:
+                _show(reader.poll(1))
+            return
+        while follow and not any(record.key == run_id.encode() for record in reader.poll(1)):
+            pass
+        explained = explain(bus, config, run_id)
+        if verify:
+            explained["verified"] = _verify(bus, config, explained)
+        print(json.dumps(explained))
+        if explained.get("verified") is False:
+            raise typer.Exit(1)
+
+
+def _show(records: Iterable[Record]) -> None:
+    sys.stdout.buffer.writelines(record.value + b"\n" for record in records if record.value)
+    sys.stdout.buffer.flush()
+
+
+def _verify(bus: Bus, config: Config, explained: dict[str, Any]) -> bool:
+    from streamagent.io.versions import load_version
+    from streamagent.offline.recompute import recompute
+
+    if (version := explained["model_version"]) is None:
+        raise InputError("no model took part in this decision")
+    with closing(Registry(bus)) as registry:
+        again = recompute(explained, load_version(config, registry, version))
+    keys = ("label", "step", "reason")
+    return again is not None and all(getattr(again, key) == explained[key] for key in keys)

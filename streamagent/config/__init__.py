@@ -9,6 +9,7 @@ import json
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 from streamagent.config.base import Section, setting
 from streamagent.config.bus import Kafka, Stream, Topics
@@ -33,6 +34,7 @@ __all__ = [
     "Stream",
     "Task",
     "Topics",
+    "needs_restart",
 ]
 
 
@@ -91,7 +93,16 @@ class Config(Section):
                 raise InputError(f"{key} names {unknown}, which task.classes lacks")
         return self
 
+    def audited(self) -> dict[str, Any]:
+        """The settings that bear on decisions. They hold no address or secret."""
+        sections = ("task", "reward", "learning", "policy", "stream")
+        return {name: asdict(getattr(self, name)) for name in sections}
+
     def digest(self) -> str:
-        """Names the settings that can change a decision. It covers no address or secret."""
-        parts = [asdict(part) for part in (self.task, self.reward, self.policy, self.stream)]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+        return hashlib.sha256(json.dumps(self.audited(), sort_keys=True).encode()).hexdigest()[:12]
+
+
+def needs_restart(key: str) -> bool:
+    """Whether a dotted key is fixed while the service runs."""
+    live = key.split(".")[0] in ("reward", "learning", "policy", "stream")
+    return not live or key in ("learning.device", "stream.retention_days")

@@ -16,6 +16,9 @@ class ModelSettings(Section):
     decision_points: int = setting(
         32, "How many steps the policy may answer at; they lie closer together early.", ge=1
     )
+    keep_versions: int = setting(
+        30, "How many versions that were live stay stored, for rollbacks and audits.", ge=2
+    )
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class Learning(Section):
 
     enabled: bool = setting(True, "When false the model is frozen; labels are still scored.")
     device: str = setting("auto", "auto, cpu, cuda or cuda:N.", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    promotion: Literal["auto", "manual"] = setting(
+        "auto", "Whether a version that passes the gate goes live, or waits for `models promote`."
+    )
     seed: int = setting(0, "Seeds every random choice.", ge=0, lt=2**32)
     min_runs: int = setting(16, "Labelled runs needed for the first model.", ge=4)
     updates: int = setting(600, "Double-DQN updates in a round.", ge=1, le=100_000)

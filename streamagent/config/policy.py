@@ -1,5 +1,7 @@
 """What the service does with the network's answers."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,6 +14,11 @@ class Guarantee(Section):
 
     max_miss_rate: float = setting(0.01, "The largest share of such runs.", ge=1e-4, lt=1)
     confidence: float = setting(0.95, "How sure the bound is.", ge=0.5, le=0.9999)
+
+    @property
+    def runs_needed(self) -> int:
+        """The fewest calibration runs that can prove it, when none of them is missed."""
+        return math.ceil(math.log(1 - self.confidence) / math.log(1 - self.max_miss_rate))
 
 
 @dataclass(frozen=True)
@@ -28,3 +35,8 @@ class Policy(Section):
     guarantees: dict[str, Guarantee] = field(
         default_factory=dict, metadata={"description": "By class."}
     )
+
+    def runs_short(self, have: Mapping[str, int]) -> dict[str, int]:
+        """How many more calibration runs each guarantee needs."""
+        wanted = self.guarantees.items()
+        return {name: max(0, one.runs_needed - have.get(name, 0)) for name, one in wanted}

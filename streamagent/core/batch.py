@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from streamagent.config import Task
@@ -17,6 +18,16 @@ def decision_points(max_steps: int, count: int) -> tuple[int, ...]:
     if count >= max_steps:
         return tuple(range(1, max_steps + 1))
     return tuple(sorted({math.ceil(max_steps * (k / count) ** 1.5) for k in range(1, count + 1)}))
+
+
+def padded(
+    examples: Sequence[Example], task: Task
+) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """Runs x channels x steps, with NaN after a run's end; and the runs' lengths."""
+    values = np.full((len(examples), len(task.channels), task.max_steps), np.nan, np.float32)
+    for row, example in zip(values, examples, strict=True):
+        row[:, : example.values.shape[1]] = example.values
+    return values, np.array([example.values.shape[1] for example in examples])
 
 
 @dataclass(frozen=True)
@@ -37,10 +48,7 @@ class Batch:
     def of(
         cls, examples: Sequence[Example], task: Task, points: tuple[int, ...], device: torch.device
     ) -> "Batch":
-        values = np.full((len(examples), len(task.channels), task.max_steps), np.nan, np.float32)
-        for row, example in zip(values, examples, strict=True):
-            row[:, : example.values.shape[1]] = example.values
-        lengths = np.array([example.values.shape[1] for example in examples])
+        values, lengths = padded(examples, task)
         complete = np.array([example.complete for example in examples])
         reach = np.where(
             complete,

@@ -7,16 +7,18 @@ threshold is the highest that an exact binomial test on those margins still acce
 """
 
 import math
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
 
 from streamagent.config.policy import Guarantee
+from streamagent.core.batch import padded
+from streamagent.core.model import Model
+from streamagent.core.runs import SEEDED, Example
 
+POOL = 1_000  # calibration runs kept of a class, unless its guarantee needs more
 NEVER_MISSED = 2.0  # the margin of a run that the policy never wants to give another label
-
-
-def runs_needed(guarantee: Guarantee) -> int:
-    """The fewest calibration runs that can prove it, when none of them is missed."""
-    return math.ceil(math.log(1 - guarantee.confidence) / math.log(1 - guarantee.max_miss_rate))
 
 
 def threshold(guarantee: Guarantee, margins: Sequence[float]) -> float:
@@ -30,3 +32,50 @@ def threshold(guarantee: Guarantee, margins: Sequence[float]) -> float:
             break
         found = margin
     return found
+
+
+class Calibration:
+    """Keeps about every second complete run of a protected class out of training.
+
+    Only runs that were bound to finish count: those that the policy let finish are the hard ones.
+    """
+
+    def __init__(self, guarantees: Mapping[str, Guarantee]) -> None:
+        self.sizes = {name: max(POOL, 2 * g.runs_needed) for name, g in guarantees.items()}
+        self.pools: dict[str, dict[str, Example]] = {name: {} for name in guarantees}
+
+    def reserve(self, run: Example) -> bool:
+        self.forget(run.run_id)
+        name = (run.group or run.run_id.lstrip(SEEDED)).encode()
+        pool = self.pools.get(str(run.label))
+        if pool is None or not (run.complete and run.unbiased) or zlib.crc32(name) % 1_000 < 500:
+            return False
+        pool[run.run_id] = run
+        if len(pool) > self.sizes[str(run.label)]:
+            del pool[next(iter(pool))]
+        return True
+
+    def forget(self, run_id: str) -> None:
+        for pool in self.pools.values():
+            pool.pop(run_id, None)
+
+    def runs(self) -> Iterator[Example]:
+        return (run for pool in self.pools.values() for run in pool.values())
+
+    def margins(self, model: Model) -> dict[str, list[float]]:
+        return {name: margins(model, name, [*pool.values()]) for name, pool in self.pools.items()}
+
+
+def margins(model: Model, protected: str, runs: Sequence[Example]) -> list[float]:
+    """Over every decision point, so that they hold whatever other rule makes a run wait."""
+    if not runs:
+        return []
+    index, wait = model.task.classes.index(protected), len(model.task.classes)
+    values, lengths = padded(runs, model.task)
+    least, states = np.full(len(runs), NEVER_MISSED), None
+    for point, step in enumerate(model.points):
+        look = model.look(point, values[..., :step], lengths.tolist(), states)
+        actions, states = look.q.argmax(1), look.states
+        missed = (actions != index) & (actions != wait) & (step < lengths)
+        least = np.where(missed, np.minimum(least, look.probabilities[:, index]), least)
+    return list(least.tolist())

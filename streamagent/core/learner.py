@@ -18,11 +18,12 @@ from streamagent.config import Config
 from streamagent.core import ddqn, guard, readout
 from streamagent.core.batch import Batch, decision_points
 from streamagent.core.encoder import Encoder
+from streamagent.core.guarantee import Calibration
 from streamagent.core.head import Head
 from streamagent.core.memory import Memory
 from streamagent.core.model import Model, Network, timing
 from streamagent.core.reward import error_matrix, step_cost
-from streamagent.core.runs import Example
+from streamagent.core.runs import SEEDED, Example
 from streamagent.errors import InputError
 
 REALISED = 0.25  # the share of a class action's reward from the label; the rest is expected
@@ -33,7 +34,7 @@ PATIENCE = 100  # labelled runs after which the first model no longer waits for 
 Progress = Callable[[float], None]  # takes the share of a round that has just been done
 
 
-def _ignore(_: float) -> None:
+def no_progress(_: float) -> None:
     pass
 
 
@@ -53,24 +54,35 @@ class Learner:
         self.device = choose_device(config.learning.device)
         self.points = decision_points(task.max_steps, config.model.decision_points)
         self.memory = Memory(config.learning.memory, len(task.classes), self.device)
+        self.calibration = Calibration(config.policy.guarantees)
         errors = torch.from_numpy(error_matrix(config.reward, task.classes)).float()
         self.head = Head(errors, seed).to(self.device)
         self.random = torch.Generator().manual_seed(seed)
         self.fresh = 0  # changes to the memory since the last round
-        self.updates = 0
         self.loss = math.nan
 
     def remember(self, example: Example) -> None:
-        if example.complete or example.values.shape[1] >= self.points[0]:
+        if self.calibration.reserve(example):
+            self.memory.forget(example.run_id)
+        elif example.complete or example.values.shape[1] >= self.points[0]:
             self.memory.remember(example)
-            self.fresh += 1
+        else:
+            return
+        self.fresh += 1
+
+    def forget(self, run_id: str) -> None:
+        self.memory.forget(run_id)
+        self.calibration.forget(run_id)
 
     def seed(self, examples: Sequence[Example]) -> None:
-        """Takes the runs that a model has already learned from. New runs may reuse their ids."""
-        for i, example in enumerate(examples):
+        """Takes the runs that a model has already learned from."""
+        for example in examples:
             if example.label in self.config.task.classes:
-                self.remember(replace(example, run_id=f"\0{i}"))
+                self.remember(replace(example, run_id=SEEDED + example.run_id))
         self.fresh = 0
+
+    def examples(self) -> tuple[Example, ...]:
+        return (*self.memory.runs.values(), *self.calibration.runs())
 
     def ready(self) -> bool:
         """Whether the memory holds enough for a model."""
@@ -84,7 +96,7 @@ class Learner:
         """Whether enough has changed to be worth a round."""
         return self.fresh >= min(max(4, len(self.memory.runs) // 8), 100) and self.ready()
 
-    def fit(self, examples: Sequence[Example], progress: Progress = _ignore) -> Model:
+    def fit(self, examples: Sequence[Example], progress: Progress = no_progress) -> Model:
         """Algorithm 1: learns from every interaction that the runs allow."""
         counts = Counter(example.label for example in examples)
         if len(counts) < 2:
@@ -96,7 +108,7 @@ class Learner:
         model = self._round(ddqn.every_interaction, progress)
         return replace(model, examples=tuple(examples))
 
-    def learn(self, progress: Progress = _ignore) -> Model:
+    def learn(self, progress: Progress = no_progress) -> Model:
         """Algorithm 2: plays episodes in the memory, and goes on from the last round's weights."""
         return self._round(self.episodes, progress)
 
@@ -125,15 +137,26 @@ class Learner:
         if not (math.isfinite(loss) and all(t.isfinite().all() for t in tensors.values())):
             raise FloatingPointError("learning gave a loss or weights that are not finite")
         self.head, self.loss = head, loss
-        self.updates += settings.updates
-        return Model(task, self.config.reward, self.points, tensors)
+        answers, steps = _greedy_answers(head, environment, batch)
+        keys = [example.key for example in self.memory.runs.values()]
+        model = Model(
+            task,
+            self.config.reward,
+            self.points,
+            tensors,
+            held_out=dict(
+                zip(keys, zip(answers.tolist(), steps.tolist(), strict=True), strict=True)
+            ),
+            error=float(head.errors[batch.labels, answers].mean()),
+        )
+        return replace(model, margins=self.calibration.margins(model))
 
     def update(
         self,
         environment: ddqn.Environment,
         labels: Tensor,
         interactions: Tensor,
-        progress: Progress = _ignore,
+        progress: Progress = no_progress,
     ) -> tuple[Head, float]:
         """Stores interactions, and trains a copy of the head on samples from the memory."""
         settings = self.config.learning
@@ -158,3 +181,14 @@ class Learner:
             batch.reach,
             batch.complete,
         )
+
+
+@torch.no_grad()
+def _greedy_answers(
+    head: Head, environment: ddqn.Environment, batch: Batch
+) -> tuple[Tensor, Tensor]:
+    """Each run's class and step. One that was cut off is answered by then."""
+    q = head(environment.observations)
+    stops = (q.argmax(2) != environment.wait) | (environment.points() >= batch.reach[:, None])
+    point = stops.long().argmax(1, keepdim=True)
+    return q[..., :-1].argmax(2).gather(1, point)[:, 0], batch.steps.gather(1, point)[:, 0]

@@ -43,9 +43,9 @@ class Memory:
             self.forget(oldest.run_id)
 
     def forget(self, run_id: str) -> None:
-        example = self.runs.pop(run_id)
-        self._kinds[example.label, example.complete] -= 1
-        del self._serials[run_id]
+        if example := self.runs.pop(run_id, None):
+            self._kinds[example.label, example.complete] -= 1
+            del self._serials[run_id]
 
     def make_room(self, runs: int, interactions: int) -> None:
         """Batch learning keeps everything that it is given."""

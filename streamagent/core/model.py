@@ -73,6 +73,7 @@ class Model:
     examples: Sequence[Example] = field(default=(), repr=False)  # to go on learning from
     # The class and step that each training run gets without its own label, by `Example.key`
     held_out: Mapping[int, tuple[int, int]] = field(default_factory=dict, repr=False)
+    error: float = 0.0  # the mean cost of those answers, without the delay
     margins: Mapping[str, Sequence[float]] = field(default_factory=dict, repr=False)  # `guarantee`
 
     @cached_property

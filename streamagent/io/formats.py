@@ -63,10 +63,15 @@ class Published(Struct, tag=True):
 
     at: float
     version: int
-    offset: int  # its parts lie at or after this offset
-    parts: int
-    sha256: str
     runs: int  # that it learned from
+    passed: bool  # the gate
+    cost: float | None  # on the runs that the gate used
+    live_cost: float | None
+    calibration_runs: dict[str, int] = {}  # by class with a guarantee
+    offset: int = 0  # its parts lie at or after this offset
+    parts: int = 0
+    sha256: str = ""
+    removed: list[int] = []  # older versions that were deleted to make room
 
 
 class Promoted(Struct, tag=True):
@@ -74,6 +79,37 @@ class Promoted(Struct, tag=True):
 
     at: float
     version: int
+    by_person: bool
+
+
+class RolledBack(Struct, tag=True):
+    """Events: the live version is withdrawn, and this one is live again."""
+
+    at: float
+    version: int
+    by_person: bool
+
+
+class Released(Struct, tag=True):
+    """Events: a rollback no longer holds the live version."""
+
+    at: float
+
+
+class Drift(Struct, tag=True):
+    """Events: drift was found, or the recovery from it is over."""
+
+    at: float
+    recovering: bool
+
+
+class Configured(Struct, tag=True):
+    """Events: a process started or reloaded. After an error the settings are the old ones."""
+
+    at: float
+    config_hash: str
+    settings: dict[str, Any]
+    error: str
 
 
 class LearnerStarted(Struct, tag=True):
@@ -83,7 +119,7 @@ class LearnerStarted(Struct, tag=True):
     name: str
 
 
-Event = Published | Promoted | LearnerStarted
+Event = Published | Promoted | RolledBack | Released | Drift | Configured | LearnerStarted
 
 
 def shape_of(task: Task) -> int:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 import safetensors.torch
 import torch
+from msgspec.structs import asdict
 from safetensors import SafetensorError
 
 from streamagent.config import Reward, Task
@@ -25,12 +26,21 @@ class _Description(msgspec.Struct):
     reward: Reward
     points: tuple[int, ...]
     version: int
-    examples: list[tuple[str, int, str | None, bool, str | None]]  # id, steps, label, ...
+    examples: list[tuple[str, int, str | None, bool, str | None, bool]]  # id, steps, label, ...
+    held_out: dict[int, tuple[int, int]]
+    error: float
+    margins: dict[str, list[float]]
 
 
 def to_bytes(model: Model) -> bytes:
-    runs = [(e.run_id, e.values.shape[1], e.label, e.complete, e.group) for e in model.examples]
-    description = _Description(model.task, model.reward, model.points, model.version, runs)
+    runs = [
+        (e.run_id, e.values.shape[1], e.label, e.complete, e.group, e.unbiased)
+        for e in model.examples
+    ]
+    results = dict(model.held_out), model.error, {k: list(v) for k, v in model.margins.items()}
+    description = _Description(
+        model.task, model.reward, model.points, model.version, runs, *results
+    )
     text = msgspec.json.encode(description).decode()
     tensors = dict(model.tensors)
     if runs:
@@ -58,9 +68,7 @@ def from_bytes(data: bytes, name: str) -> Model:
     for run_id, steps, *rest in described.examples:
         examples.append(Example(run_id, values[:, start : start + steps], *rest))  # type: ignore[arg-type]
         start += steps
-    return Model(
-        described.task, described.reward, described.points, tensors, described.version, examples
-    )
+    return Model(tensors=tensors, **{**asdict(described), "examples": examples})
 
 
 def save_model(model: Model, path: Path) -> None:

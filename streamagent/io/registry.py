@@ -1,38 +1,81 @@
 """Model versions on the bus. What exists and what is live follows from the events topic alone."""
 
 import hashlib
-import time
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import dataclass, field
 
 from streamagent.errors import InputError
+from streamagent.io import formats
 from streamagent.io.bus import Bus, Outgoing, Record, Topic
-from streamagent.io.formats import Event, LearnerStarted, Promoted, Published, pack, unpack
+from streamagent.io.formats import Event, Published, pack, unpack
 
+INITIAL = 0  # the version of `model.initial`, which is a file and is not stored
 PART_BYTES = 512 << 10
-KEPT_VERSIONS = 20
+KEPT_CANDIDATES = 10
 
 
 def event_message(event: Event) -> Outgoing:
     return Outgoing(Topic.EVENTS, None, pack(event), 0)
 
 
+@dataclass
+class History:
+    """The events so far, and where they have led."""
+
+    events: list[Event] = field(default_factory=list)
+    versions: dict[int, Published] = field(default_factory=dict)  # those still stored
+    latest: int = INITIAL
+    promotions: list[int] = field(default_factory=list)  # the last is live; a rollback removes it
+    served: dict[int, None] = field(default_factory=dict)  # every version that was live, in order
+    held: bool = False  # after a person's rollback, only a person changes the live version
+    recovering: bool = False  # from drift
+    learner: str = ""
+
+    @property
+    def live(self) -> int | None:
+        return self.promotions[-1] if self.promotions else None
+
+    @property
+    def before(self) -> int | None:
+        """The version that a rollback goes to."""
+        if self.live in (None, INITIAL):
+            return None
+        return [INITIAL, *self.promotions][-2]
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case Published():
+                self.versions[event.version], self.latest = event, event.version
+                for version in event.removed:
+                    self.versions.pop(version, None)
+            case formats.Promoted() | formats.RolledBack():
+                if self.held and not event.by_person:
+                    return  # the learner wrote this before it had read of the rollback
+                rollback = isinstance(event, formats.RolledBack)
+                self.held = rollback and event.by_person
+                kept = self.promotions[:-1] if rollback else self.promotions
+                self.promotions = [*(v for v in kept if v != event.version), event.version]
+                self.served.pop(event.version, None)
+                self.served[event.version] = None
+            case formats.Released():
+                self.held = False
+            case formats.Drift():
+                self.recovering = event.recovering
+            case formats.LearnerStarted():
+                self.learner = event.name
+        self.events.append(event)
+
+
 class Registry:
     def __init__(self, bus: Bus) -> None:
-        self.bus = bus
-        self.versions: dict[int, Published] = {}
-        self.promotions: list[int] = []  # the last is live
-        self.learner = ""
+        self.bus, self.history = bus, History()
         self._events = bus.reader(Topic.EVENTS)
         try:
             self.refresh()
         except BaseException:
             self.close()
             raise
-
-    @property
-    def live(self) -> int | None:
-        return self.promotions[-1] if self.promotions else None
 
     def refresh(self) -> None:
         """Reads every event so far."""
@@ -43,36 +86,28 @@ class Registry:
 
     def _apply(self, records: Iterable[Record]) -> None:
         for record in records:
-            event: Event = unpack(record.value or b"", Event)
-            match event:
-                case Published():
-                    self.versions[event.version] = event
-                case Promoted():
-                    self.promotions.append(event.version)
-                case LearnerStarted():
-                    self.learner = event.name
+            self.history.apply(unpack(record.value or b"", Event))
 
-    def next_version(self) -> int:
-        return max(self.versions, default=0) + 1
-
-    def publication(self, data: bytes, runs: int) -> list[Outgoing]:
-        """What stores a model file as the next version, and removes an old one."""
-        version = self.next_version()
+    def publication(self, data: bytes, about: Published, keep: int) -> list[Outgoing]:
+        """What stores a model file, and removes all but the last `keep` live versions."""
+        history = self.history
         parts = [data[at : at + PART_BYTES] for at in range(0, len(data), PART_BYTES)]
-        messages = [Outgoing(Topic.MODELS, _key(version, i), p, 0) for i, p in enumerate(parts)]
-        if old := self.versions.get(version - KEPT_VERSIONS):
-            messages += [
-                Outgoing(Topic.MODELS, _key(old.version, i), None, 0) for i in range(old.parts)
-            ]
-        offset, digest = self.bus.ends(Topic.MODELS)[0], hashlib.sha256(data).hexdigest()
-        published = Published(time.time(), version, offset, len(parts), digest, runs)
-        return [*messages, event_message(published)]
+        messages = [_part(about.version, i, part) for i, part in enumerate(parts)]
+        kept = {*list(history.served)[-keep:], *list(history.versions)[-KEPT_CANDIDATES:]}
+        about.removed = [v for v in history.versions if v not in kept and v != history.before]
+        for version in about.removed:
+            messages += [_part(version, i, None) for i in range(history.versions[version].parts)]
+        about.offset, about.parts = self.bus.ends(Topic.MODELS)[0], len(parts)
+        about.sha256 = hashlib.sha256(data).hexdigest()
+        return [*messages, event_message(about)]
 
     def fetch(self, version: int) -> bytes:
         """A version's model file."""
-        if (published := self.versions.get(version)) is None:
-            raise InputError(f"there is no model version {version}")
-        keys = [_key(version, i) for i in range(published.parts)]
+        if version == INITIAL:
+            raise InputError("model version 0 is the file in model.initial, which is not set")
+        if (published := self.history.versions.get(version)) is None:
+            raise InputError(f"model version {version} does not exist, or is no longer kept")
+        keys = [_part(version, i, None).key for i in range(published.parts)]
         found: dict[bytes | None, bytes] = {}
         with closing(self.bus.reader(Topic.MODELS, {0: published.offset})) as reader:
             for record in reader.drain():
@@ -82,12 +117,12 @@ class Registry:
                         break
         data = b"".join(found.get(key, b"") for key in keys)
         if hashlib.sha256(data).hexdigest() != published.sha256:
-            raise InputError(f"model version {version} is damaged, or no longer kept")
+            raise InputError(f"model version {version} is damaged")
         return data
 
     def close(self) -> None:
         self._events.close()
 
 
-def _key(version: int, part: int) -> bytes:
-    return f"{version}/{part}".encode()
+def _part(version: int, index: int, value: bytes | None) -> Outgoing:
+    return Outgoing(Topic.MODELS, f"{version}/{index}".encode(), value, 0)

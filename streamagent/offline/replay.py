@@ -10,7 +10,7 @@ import numpy as np
 
 from streamagent.config import Config
 from streamagent.core.agent import decide_all
-from streamagent.core.learner import Learner
+from streamagent.core.coach import Coach, Succession
 from streamagent.core.model import Model
 from streamagent.core.runs import Example
 from streamagent.errors import InputError
@@ -29,44 +29,40 @@ def shuffled(examples: Sequence[Example], seed: int) -> list[Example]:
 
 
 class Replay:
-    """Starts cold. A stopped run's tail stays unseen, and its label comes `delay` runs late."""
+    """A stopped run's tail stays unseen, and its label comes `delay` runs late."""
 
-    def __init__(self, config: Config, delay: int) -> None:
+    def __init__(self, config: Config, delay: int, initial: Model | None = None) -> None:
         self.config, self.delay = config, delay
-        self.learner = Learner(config)
-        self.model: Model | None = None
-        self._unlabelled: deque[Example] = deque()
+        self.coach, self.models = Coach(config), Succession(initial)
+        self.coach.learner.seed(initial.examples if initial else ())
+        self._unlabelled: deque[tuple[Example, Decision]] = deque()
 
     def play(self, examples: Iterable[Example]) -> Iterator[Outcome]:
         coming, batch = iter(examples), deque[Example]()
         while batch := batch or deque(islice(coming, AHEAD)):
-            model = self.model
-            for decision in decide_all(self.config, model, list(batch)):
-                seen = batch.popleft()
+            model, recovering = self.models.live, self.coach.recovering
+            for decision in decide_all(self.config, model, list(batch), recovering=recovering):
+                seen = replace(batch.popleft(), unbiased=decision.unbiased)
                 if decision.stop:
                     seen = replace(seen, values=seen.values[:, : decision.step], complete=False)
-                self._unlabelled.append(seen)
+                self._unlabelled.append((seen, decision))
                 if len(self._unlabelled) > self.delay:
-                    self.learner.remember(self._unlabelled.popleft())
-                if self.learner.due():
-                    self._learn()
+                    self.coach.add(*self._unlabelled.popleft())
+                if self.coach.due():
+                    self.models.round(self.coach)
                 yield Outcome(decision, str(seen.label))
-                if self.model is not model:
+                if (self.models.live, self.coach.recovering) != (model, recovering):
                     break
 
     def finish(self) -> Model:
         """Takes the labels that were still on their way. Returns the model, with its memory."""
         while self._unlabelled:
-            self.learner.remember(self._unlabelled.popleft())
-        if self.learner.fresh and self.learner.ready():
-            self._learn()
-        if self.model is None:
+            self.coach.add(*self._unlabelled.popleft())
+        if self.coach.learner.fresh and self.coach.learner.ready():
+            self.models.round(self.coach)
+        if self.models.live is None:
             raise InputError(
                 f"no model was learned: the first needs {self.config.learning.min_runs} labelled"
                 " runs (learning.min_runs), with each class among them"
             )
-        return replace(self.model, examples=tuple(self.learner.memory.runs.values()))
-
-    def _learn(self) -> None:
-        version = self.model.version + 1 if self.model else 1
-        self.model = replace(self.learner.learn(), version=version)
+        return replace(self.models.live, examples=self.coach.learner.examples())

@@ -4,20 +4,19 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 
 import structlog
 
 from streamagent.config import Config
-from streamagent.core.learner import Learner
-from streamagent.core.model import Model
+from streamagent.core.coach import Coach
 from streamagent.core.score import Score
 from streamagent.errors import InputError
 from streamagent.io import codec, model_file
 from streamagent.io.bus import DAY, Bus, Record, Topic, Writer
-from streamagent.io.formats import LearnerStarted, Promoted, shape_of
+from streamagent.io.formats import LearnerStarted, shape_of
 from streamagent.io.registry import Registry, event_message
 from streamagent.io.store import Joined, Store
+from streamagent.service.publisher import Publisher
 from streamagent.service.status import LearnerStatus
 
 SCORE_WINDOW = 200
@@ -33,25 +32,45 @@ class SupersededError(Exception):
 
 class LearnerService:
     def __init__(self, config: Config, store: Store, report: Callable[[LearnerStatus], None]):
-        self.config, self.store, self.report = config, store, report
+        self.store, self.report = store, report
+        self.wanted = config  # another thread may replace this, to reconfigure the learner
         self.name = secrets.token_hex(8)
         self.announced = False
         self.decode = codec.label_decoder()
-        self.learner = Learner(config)
-        self.status = LearnerStatus(device=str(self.learner.device))
+        self.status = LearnerStatus()
+        self.next_housekeeping = self.idle_since = time.monotonic()
+        self._build(config)
+
+    def _build(self, config: Config) -> None:
+        """Fills the scores and the memory from the store."""
+        self.config, self.coach = config, Coach(config)
+        self.status.device = str(self.coach.learner.device)
         self.live, self.control = (
             Score(config.reward, config.task.max_steps, SCORE_WINDOW) for _ in range(2)
         )
-        self.next_housekeeping = self.idle_since = time.monotonic()
         if config.model.initial and config.learning.enabled:
-            self._seed(model_file.load_model(config.model.initial))
-        for joined in store.all_joined():
+            # Going on from the initial model's runs, it is not traded for a few new ones.
+            initial = model_file.load_model(config.model.initial)
+            if shape_of(initial.task) == shape_of(config.task):
+                self.coach.learner.seed(initial.examples)
+        for joined in self.store.all_joined():
             self._take(joined, first=True)
 
-    def _seed(self, initial: Model) -> None:
-        """Goes on from the initial model's runs, so that it is not traded for a few new ones."""
-        if shape_of(initial.task) == shape_of(self.config.task):
-            self.learner.seed(initial.examples)
+    def _take_stock(self, publisher: Publisher) -> None:
+        """Works out whether the memory or the settings are ahead of the live model."""
+        if self.config.learning.enabled:
+            live, _ = publisher.incumbents(self.config)
+            learner, known = self.coach.learner, live.held_out if live else {}
+            learner.fresh = sum(run.key not in known for run in learner.memory.runs.values())
+            if live and self.coach.outdated(live):
+                learner.fresh = len(learner.memory.runs)
+
+    def _reconfigure(self, publisher: Publisher) -> None:
+        old, self.config = self.config, self.wanted
+        before, after = ((c.reward, c.learning, c.policy.guarantees) for c in (old, self.config))
+        if before != after:
+            self._build(self.config)
+            self._take_stock(publisher)
 
     def serve(self, bus: Bus) -> None:
         """Runs until the bus fails."""
@@ -66,13 +85,17 @@ class LearnerService:
                 stack.enter_context(closing(bus.reader(topic, self.store.offsets(topic))))
                 for topic in (Topic.RUNS, Topic.LABELS)
             )
+            publisher = Publisher(registry, writer)
+            self._take_stock(publisher)
             self.status.connected = True
             while True:
                 self._hold_place(registry)
+                self._reconfigure(publisher)
                 new_runs, new_labels = runs.poll(0), labels.poll(0)
                 self._ingest(new_runs, new_labels, writer)
+                publisher.announce_drift(self.coach.recovering)
                 if self._round_is_due(backlog=len(new_runs) + len(new_labels)):
-                    self._round(registry, writer)
+                    self._round(publisher)
                 self._keep_house(bus)
                 self.report(self.status)
                 if not (new_runs or new_labels):
@@ -80,7 +103,7 @@ class LearnerService:
                 registry.poll(0)
 
     def _hold_place(self, registry: Registry) -> None:
-        if self.announced and registry.learner != self.name:
+        if self.announced and registry.history.learner != self.name:
             raise SupersededError
 
     def _ingest(self, runs: Sequence[Record], labels: Sequence[Record], writer: Writer) -> None:
@@ -130,56 +153,51 @@ class LearnerService:
         if run.shape != shape_of(self.config.task):
             return
         if run.reused:
-            if run_id in self.learner.memory.runs:
-                self.learner.memory.forget(run_id)
+            self.coach.forget(run_id)
             return
         for score in (self.live, self.control) if run.decision.control else (self.live,):
             if first or run_id in score:
                 score.add(run.decision, label)
         if self.config.learning.enabled:
-            self.learner.remember(run.example(self.config.task, label, group))
+            example = run.example(self.config.task, label, group)
+            self.coach.add(example, run.decision if first else None)
 
     def _round_is_due(self, backlog: int) -> bool:
-        if not self.learner.fresh:
+        learner = self.coach.learner
+        if not learner.fresh:
             self.idle_since = time.monotonic()
             return False
-        overdue = time.monotonic() - self.idle_since > IDLE_SECONDS
-        return (self.learner.due() and backlog < 1_000) or (overdue and self.learner.ready())
+        # A few labels matter less to a full memory, and each version takes room.
+        overdue = time.monotonic() - self.idle_since > max(IDLE_SECONDS, len(learner.memory.runs))
+        return (self.coach.due() and backlog < 1_000) or (overdue and learner.ready())
 
-    def _round(self, registry: Registry, writer: Writer) -> None:
-        started, status = time.monotonic(), self.status
+    def _round(self, publisher: Publisher) -> None:
+        started, status, config = time.monotonic(), self.status, self.config
         try:
-            model = self.learner.learn(lambda _: self.report(status))
+            verdict = self.coach.round(*publisher.incumbents(config), lambda _: self.report(status))
         except (RuntimeError, FloatingPointError, MemoryError) as error:
             log.error("a learning round failed; the live model stays", cause=str(error))
             status.failed_rounds += 1
             return
         finally:
             self.idle_since = time.monotonic()
-        version, runs = registry.next_version(), len(self.learner.memory.runs)
-        data = model_file.to_bytes(replace(model, version=version))
-        self.learner.fresh = 1  # if the write fails, there is still something to publish
-        writer.write(
-            [*registry.publication(data, runs), event_message(Promoted(time.time(), version))]
-        )
-        self.learner.fresh = 0
-        registry.refresh()
+        publisher.publish(config, verdict)
         status.rounds += 1
         status.last_round, status.round_seconds = time.time(), time.monotonic() - started
-        status.updates, status.loss = self.learner.updates, self.learner.loss
-        status.memory_fill = self.learner.memory.fill()
-        log.info("published a model", version=version, runs=runs)
+        status.updates += config.learning.updates
+        status.loss, status.memory_fill = self.coach.learner.loss, self.coach.learner.memory.fill()
 
     def _keep_house(self, bus: Bus) -> None:
         status = self.status
         status.live, status.control = self.live.summary(), self.control.summary()
-        status.memory_runs = len(self.learner.memory.runs)
+        status.memory_runs = len(self.coach.learner.memory.runs)
         if time.monotonic() < self.next_housekeeping:
             return
         self.next_housekeeping = time.monotonic() + HOUSEKEEPING_SECONDS
         bus.ends(Topic.LABELS)  # an outage would otherwise look like a quiet day
         before = time.time() - self.config.stream.retention_days * DAY
-        if lost := self.store.expire(int(before * 1000), self.learner.memory.runs):
+        kept = [run.run_id for run in self.coach.learner.examples()]
+        if lost := self.store.expire(int(before * 1000), kept):
             log.warning("labels expired without ever meeting their run", count=lost)
             status.expired_labels += lost
         status.waiting_labels = self.store.waiting_labels()

@@ -6,7 +6,8 @@ import signal
 import sys
 import threading
 import time
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 
 import structlog
@@ -31,18 +32,19 @@ class LearnerProcess:
         self.restarts = 0
         self.superseded = False
 
-    def supervise(self, config: Config, stop: threading.Event, quiet: bool) -> None:
+    def supervise(self, config: Callable[[], Config], stop: threading.Event, quiet: bool) -> None:
         """Returns when `stop` is set, or when another learner has taken over."""
         context = multiprocessing.get_context("spawn")  # Kafka clients and CUDA do not survive fork
         pause = 1.0
         while not stop.is_set():
-            receiver, sender = context.Pipe(duplex=False)
-            process = context.Process(target=_main, args=(config, sender, quiet), daemon=True)
+            ours, theirs = context.Pipe()
+            first = config()
+            process = context.Process(target=_main, args=(first, theirs, quiet), daemon=True)
             process.start()
-            sender.close()
+            theirs.close()
             started = time.monotonic()
-            with receiver:
-                self._listen(receiver, stop)
+            with ours, suppress(EOFError, OSError):
+                self._converse(ours, first, config, stop)
             process.kill()  # safe at any moment: all that it stores, it stores in transactions
             process.join()
             self.status.connected = False
@@ -56,18 +58,20 @@ class LearnerProcess:
                 pause = 1.0 if time.monotonic() - started > 60 else min(2 * pause, 60)
                 stop.wait(pause)
 
-    def _listen(self, receiver: Connection, stop: threading.Event) -> None:
+    def _converse(
+        self, pipe: Connection, sent: Config, config: Callable[[], Config], stop: threading.Event
+    ) -> None:
+        """Takes each status, and passes on each new configuration."""
         silent = 0.0  # counted in polls, so that a pause of the whole machine is no hang
         while not stop.is_set() and silent < HUNG_SECONDS:
             silent += 0.25
-            if receiver.poll(0.25):
-                try:
-                    self.status, silent = receiver.recv(), 0.0
-                except EOFError:
-                    return
+            if config() is not sent:
+                pipe.send(sent := config())
+            if pipe.poll(0.25):
+                self.status, silent = pipe.recv(), 0.0
 
 
-def _main(config: Config, sender: Connection, quiet: bool) -> None:
+def _main(config: Config, pipe: Connection, quiet: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -79,7 +83,14 @@ def _main(config: Config, sender: Connection, quiet: bool) -> None:
 
     try:
         with closing(Store(config)) as store:
-            service = LearnerService(config, store, sender.send)
+            service = LearnerService(config, store, pipe.send)
+
+            def listen() -> None:
+                with suppress(EOFError, OSError):
+                    while True:
+                        service.wanted = pipe.recv()
+
+            threading.Thread(target=listen, daemon=True).start()
             while True:
                 try:
                     with closing(connect(config)) as bus:
@@ -87,7 +98,7 @@ def _main(config: Config, sender: Connection, quiet: bool) -> None:
                 except BusError as error:
                     log.warning("the learner is waiting for the bus", cause=str(error))
                     service.status.connected = False
-                    sender.send(service.status)
+                    pipe.send(service.status)
                     time.sleep(1)
     except SupersededError:
         os._exit(SUPERSEDED)

@@ -1,14 +1,17 @@
 """Prometheus metrics. A scrape reads only what is already in this process."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from streamagent.io.formats import Drift, Published, RolledBack
+from streamagent.io.registry import History
 from streamagent.messages import Decision, Reason
 from streamagent.service.learner_process import LearnerProcess
+from streamagent.service.setup import Setup
 
 PREFIX = "streamagent_"
 LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600)
@@ -47,7 +50,11 @@ class DeciderMetrics:
         self.after_stop = counter("measurements_after_stop", "Measurements of stopped runs.")
         self.skipped = counter("skipped_messages", "Messages lost to retention, unread.")
         self.decisions = counter("decisions", "Decisions published.", "reason", "control")
-        self.steps_saved = counter("saved_steps", "Steps short of max_steps, in stopped runs.")
+        self.steps_saved = counter(
+            "saved_steps",
+            "Steps short of max_steps in runs that were, or would be, stopped.",
+            "mode",
+        )
         self.lag = gauge("lag_messages", "Messages that wait to be read.")
         self.open_runs = gauge("open_runs", "Runs without a decision.")
         self.latency = metrics.histogram(
@@ -58,6 +65,8 @@ class DeciderMetrics:
         self.earliness = metrics.histogram(
             "decision_earliness_ratio", "A decision's step over max_steps.", EARLINESS_BUCKETS
         )
+        for mode in ("live", "shadow"):
+            self.steps_saved.labels(mode)
         for reason in Reason:
             for control in ("true", "false"):
                 self.decisions.labels(reason, control)
@@ -65,8 +74,10 @@ class DeciderMetrics:
     def decided(self, decision: Decision, max_steps: int, latency: float | None) -> None:
         self.decisions.labels(decision.reason, str(decision.control).lower()).inc()
         self.earliness.observe(decision.step / max_steps)
-        if decision.stop:
-            self.steps_saved.inc(max_steps - decision.step)
+        if decision.early and not decision.control:
+            self.steps_saved.labels("shadow" if decision.shadow else "live").inc(
+                max_steps - decision.step
+            )
         if latency is not None:
             self.latency.observe(max(0.0, latency))
 
@@ -103,9 +114,39 @@ class LearnerMetrics(Collector):
         device = {status.device: 1} if status.device else {}
         yield _labelled("learner_device_info", "Where learning runs.", "device", device)
         summaries = {"all": status.live, "control": status.control}
-        for figure in ("accuracy", "cost", "earliness"):
+        for figure in ("accuracy", "cost", "earliness", "early_errors"):
             values = {k: getattr(summary, figure, math.nan) for k, summary in summaries.items()}
             yield _labelled(f"live_{figure}", f"Mean {figure} of recent runs.", "runs", values)
+
+
+class PolicyMetrics(Collector):
+    """Shows the gate's record, drift, the mode and the guarantees."""
+
+    def __init__(self, setup: Callable[[], Setup], history: Callable[[], History]) -> None:
+        self.setup, self.history = setup, history
+
+    def collect(self) -> Iterator[Metric]:
+        (config, model, recovering), history = self.setup(), self.history()
+        events = list(history.events)
+        failed = sum(isinstance(event, Published) and not event.passed for event in events)
+        alarms = sum(isinstance(event, Drift) and event.recovering for event in events)
+        for name, text, count in (
+            ("model_versions", "Versions published.", history.latest),
+            ("gate_failures", "Versions that failed the gate.", failed),
+            ("rollbacks", "Rollbacks.", sum(isinstance(event, RolledBack) for event in events)),
+            ("drift_alarms", "Times that drift was found.", alarms),
+        ):
+            yield CounterMetricFamily(PREFIX + name, text, count)
+        for name, text, value in (
+            ("drift_recovering", "Whether it is recovering from drift.", recovering),
+            ("model_held", "Whether a rollback holds the live version.", history.held),
+            ("shadow_mode", "Whether it is in shadow mode.", config.policy.mode == "shadow"),
+            ("learning_enabled", "Whether learning is on.", config.learning.enabled),
+        ):
+            yield GaugeMetricFamily(PREFIX + name, text, value)
+        have = {name: len(margins) for name, margins in model.margins.items()} if model else {}
+        text = "Calibration runs still needed before other classes are given early."
+        yield _labelled("guarantee_runs_needed", text, "class", config.policy.runs_short(have))
 
 
 def _labelled(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:

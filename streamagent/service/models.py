@@ -1,4 +1,4 @@
-"""Keeps the live model loaded, away from the decider's loop."""
+"""Follows the events topic and keeps the live model loaded, away from the decider's loop."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -6,60 +6,73 @@ from threading import Event
 
 import structlog
 
-from streamagent.config import Config
 from streamagent.core.model import Model
 from streamagent.errors import InputError
 from streamagent.io import model_file
+from streamagent.io.bus import Bus
 from streamagent.io.connect import connect
-from streamagent.io.registry import Registry
+from streamagent.io.formats import Configured
+from streamagent.io.registry import INITIAL, History, Registry, event_message
+from streamagent.io.versions import load_version
 from streamagent.service.metrics import ModelMetrics
-from streamagent.service.setup import Setup
+from streamagent.service.reload import Reloader
 
 log = structlog.get_logger()
 
 
 class LiveModel:
-    def __init__(self, config: Config, metrics: ModelMetrics) -> None:
-        self.config, self.metrics = config, metrics
+    def __init__(self, settings: Reloader, metrics: ModelMetrics) -> None:
+        self.settings, self.metrics = settings, metrics
         self.model: Model | None = None
-        self.loaded = Event()  # the bus has been asked, and `config.task` is whole
+        self.history = History()
+        self.loaded = Event()  # the bus has been asked, and the configuration's task is whole
         self._wanted: int | None = None
-        self._initial = model_file.load_model(path) if (path := config.model.initial) else None
+        self._unrecorded: list[Configured] = []
+        self._initial = None
+        if path := settings.config.model.initial:
+            self._initial = replace(model_file.load_model(path), version=INITIAL, examples=())
 
     def follow(self, stop: Event) -> None:
         """Runs until `stop` is set or the bus fails."""
-        with closing(connect(self.config)) as bus, closing(Registry(bus)) as registry:
+        with closing(connect(self.settings.config)) as bus, closing(Registry(bus)) as registry:
+            self.history = registry.history
             if not self.loaded.is_set():
                 self._start(registry)
             while not stop.is_set():
+                self._record_reloads(bus)
                 registry.poll(0)
-                if (live := registry.live) is not None and live != self._wanted:
+                if (live := self.history.live) is not None and live != self._wanted:
                     if model := self._load(registry, live):
                         self._serve(model)
                     self._wanted = live
                 stop.wait(0.1)
 
     def _start(self, registry: Registry) -> None:
-        stored = (self._load(registry, version) for version in reversed(registry.promotions))
-        model = next(filter(None, stored), None)
-        if model is None and self._initial is not None:
-            model = replace(self._initial, version=0, examples=())
-        elif self._initial is not None:
-            log.info("a stored model is live, so model.initial is not used to decide")
-        self._wanted = registry.live
-        self.config = self.config.for_task(model.task) if model else self.config.with_whole_task()
+        config, self._wanted = self.settings.config, self.history.live
+        stored = (self._load(registry, version) for version in reversed(self.history.promotions))
+        model = next(filter(None, stored), self._initial)
+        self.settings.start_with(config.for_task(model.task) if model else config.with_whole_task())
         if model is None:
             log.info("no model yet: runs will finish undecided until one has been learned")
         else:
+            if self._initial and model.version != INITIAL:
+                log.info("a stored model is live, so model.initial is not used to decide")
             self._serve(model)
-        self.setup = Setup(self.config, model)
         self.loaded.set()
+
+    def _record_reloads(self, bus: Bus) -> None:
+        while not self.settings.events.empty():
+            self._unrecorded.append(self.settings.events.get())
+        if self._unrecorded:
+            with closing(bus.writer()) as writer:
+                writer.write([event_message(event) for event in self._unrecorded])
+            self._unrecorded = []
 
     def _load(self, registry: Registry, version: int) -> Model | None:
         try:
-            model = model_file.from_bytes(registry.fetch(version), f"model version {version}")
+            model = replace(load_version(self.settings.config, registry, version), examples=())
             if self.loaded.is_set():
-                self.config.task.check_same_shape(model.task)
+                self.settings.config.task.check_same_shape(model.task)
         except InputError as error:
             log.error("cannot use a model; the last good one stays", cause=str(error))
             self.metrics.failures.inc()
@@ -68,8 +81,8 @@ class LiveModel:
 
     def _serve(self, model: Model) -> None:
         model.network  # noqa: B018 - built here, so that the decider never waits for it
-        self.model, self.setup = model, Setup(self.config, model)
+        self.model = model
         self.metrics.version.set(model.version)
         log.info("deciding with a new model", version=model.version)
-        if model.reward != self.config.reward:
+        if model.reward != self.settings.config.reward:
             log.warning("the model was trained for other costs than `reward` gives")

@@ -11,15 +11,22 @@ import torch
 from filelock import FileLock, Timeout
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from streamagent.config import Config, Role
+from streamagent.config import Role
 from streamagent.core.learner import choose_device
 from streamagent.errors import InputError
 from streamagent.io.bus import BusError, ReassignedError
 from streamagent.io.connect import connect
 from streamagent.service.decider import Decider
 from streamagent.service.learner_process import LearnerProcess
-from streamagent.service.metrics import DeciderMetrics, LearnerMetrics, Metrics, ModelMetrics
+from streamagent.service.metrics import (
+    DeciderMetrics,
+    LearnerMetrics,
+    Metrics,
+    ModelMetrics,
+    PolicyMetrics,
+)
 from streamagent.service.models import LiveModel
+from streamagent.service.reload import Reloader
 from streamagent.service.setup import Setup, Watch
 from streamagent.service.web import Response, serving
 
@@ -30,26 +37,30 @@ log = structlog.get_logger()
 
 class Service:
     def __init__(
-        self, config: Config, role: Role, stop: threading.Event, *, quiet: bool = False
+        self, settings: Reloader, role: Role, stop: threading.Event, *, quiet: bool = False
     ) -> None:
-        self.config, self.role, self.stop, self.quiet = config, role, stop, quiet
+        self.settings, self.role, self.stop, self.quiet = settings, role, stop, quiet
         self.failure: Exception | None = None
         self.deciding = False
         self.watch = Watch()
         self.metrics = Metrics()
-        self.models = LiveModel(config, ModelMetrics(self.metrics))
+        self.models = LiveModel(settings, ModelMetrics(self.metrics))
         self.learner = LearnerProcess()
         self.bus_errors = self.metrics.counter("bus_errors", "Failures of the bus, waited out.")
         self.metrics.gauge("ready", "What /-/ready says.").set_function(self.ready)
-        self.metrics.gauge("config_last_reload_successful", "Whether it loaded.").set(1)
+        reloaded = self.metrics.gauge("config_last_reload_successful", "0 if a reload failed.")
+        reloaded.set_function(lambda: not settings.error)
+        self.metrics.register(PolicyMetrics(self.setup, lambda: self.models.history))
         if role is not Role.LEARNER:
             self.decider_metrics = DeciderMetrics(self.metrics)
         if role is not Role.DECIDER:
-            choose_device(config.learning.device)
+            choose_device(settings.config.learning.device)
             self.metrics.register(LearnerMetrics(self.learner))
 
     def setup(self) -> Setup:
-        return self.models.setup
+        config = self.settings.config
+        recovering = self.models.history.recovering and config.learning.enabled
+        return Setup(config, self.models.model, recovering)
 
     def ready(self) -> bool:
         working = self.learner.status.connected if self.role is Role.LEARNER else self.deciding
@@ -59,11 +70,11 @@ class Service:
     def running(self) -> Iterator[str]:
         """Yields the HTTP address. If a part fails it sets `stop`, and its error is raised here."""
         torch.set_num_threads(1)
-        parts = [self._follow]
+        parts = [self._follow, self._reload]
         parts += [self._decide] * (self.role is not Role.LEARNER)
         parts += [self._learn] * (self.role is not Role.DECIDER)
         threads = [threading.Thread(target=self._persist, args=[p], daemon=True) for p in parts]
-        with self._owning_state(), serving(self.config.http, self._routes()) as address:
+        with self._owning_state(), serving(self.settings.config.http, self._routes()) as address:
             log.info("started", address=address, role=self.role)
             for thread in threads:
                 thread.start()
@@ -80,7 +91,7 @@ class Service:
 
     @contextmanager
     def _owning_state(self) -> Iterator[None]:
-        folder = self.config.state_dir
+        folder = self.settings.config.state_dir
         with ExitStack() as locks:
             for role in (Role.DECIDER, Role.LEARNER) if self.role is Role.ALL else (self.role,):
                 try:
@@ -112,16 +123,20 @@ class Service:
     def _follow(self) -> None:
         self.models.follow(self.stop)
 
+    def _reload(self) -> None:
+        if self._loaded():
+            self.settings.watch(self.stop)
+
     def _learn(self) -> None:
         if self._loaded():
-            self.learner.supervise(self.models.config, self.stop, self.quiet)
+            self.learner.supervise(lambda: self.settings.config, self.stop, self.quiet)
         if self.learner.superseded and self.role is Role.LEARNER:
             raise InputError("another learner is running on these topics")
 
     def _decide(self) -> None:
         if not self._loaded():
             return
-        config = self.models.config
+        config = self.settings.config
         with closing(connect(config)) as bus, closing(bus.claim()) as claim:
             while not self.stop.is_set():
                 with suppress(ReassignedError):

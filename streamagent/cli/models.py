@@ -1,0 +1,133 @@
+"""The commands for model versions. They act through the bus, so on a running service too."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Annotated
+
+import typer
+
+from streamagent.cli.common import ConfigFile, Output, Overrides, report_guarantees
+from streamagent.config import Config
+from streamagent.errors import InputError
+from streamagent.io.audit import describe
+from streamagent.io.codec import timestamp
+from streamagent.io.config_file import load_config
+from streamagent.io.connect import connect
+from streamagent.io.formats import Event, Promoted, Released, RolledBack
+from streamagent.io.registry import INITIAL, Registry, event_message
+
+app = typer.Typer(help="List, promote, roll back and export model versions.", no_args_is_help=True)
+
+
+@contextmanager
+def _registry(config: Config) -> Iterator[Registry]:
+    with closing(connect(config)) as bus, closing(Registry(bus)) as registry:
+        yield registry
+
+
+def _record(registry: Registry, event: Event) -> None:
+    with closing(registry.bus.writer()) as writer:
+        writer.write([event_message(event)])
+
+
+def _check_usable(config: Config, registry: Registry, version: int) -> None:
+    if not (version == INITIAL and config.model.initial):
+        registry.fetch(version)
+
+
+@app.command("list")
+def list_versions(file: ConfigFile = None, overrides: Overrides = None) -> None:
+    """List the stored versions, with their cost and the live model's at the gate."""
+    config = load_config(file, overrides)
+    with _registry(config) as registry:
+        history = registry.history
+    print("version  published                  runs    cost  live cost  state")
+    if config.model.initial:
+        print(f"{INITIAL:7}  {'model.initial':51}  {'was live' if history.live else 'live'}")
+    for version, about in history.versions.items():
+        state = "passed" if about.passed else "failed the gate"
+        if version in history.served:
+            state = "live" if version == history.live else "was live"
+        cost, live = ("-" if c is None else f"{c:.3f}" for c in (about.cost, about.live_cost))
+        print(f"{version:7}  {timestamp(about.at)}  {about.runs:5}  {cost:>6}  {live:>9}  {state}")
+    if about_live := history.versions.get(history.live or INITIAL):
+        report_guarantees(config, about_live.calibration_runs)
+    if history.held:
+        print("A rollback holds the live version, until `models promote` or `models release`.")
+
+
+@app.command()
+def promote(
+    version: Annotated[
+        int | None, typer.Argument(help="By default the newest that passed the gate.")
+    ] = None,
+    file: ConfigFile = None,
+    overrides: Overrides = None,
+) -> None:
+    """Make a version live. This also releases a rollback."""
+    config = load_config(file, overrides)
+    with _registry(config) as registry:
+        if version is None:
+            if not (passed := [v for v, p in registry.history.versions.items() if p.passed]):
+                raise InputError("no stored version has passed the gate: name one")
+            version = passed[-1]
+        _check_usable(config, registry, version)
+        _record(registry, Promoted(time.time(), version, by_person=True))
+    print(f"Version {version} is live.")
+
+
+@app.command()
+def rollback(
+    version: Annotated[int | None, typer.Argument(help="By default the one before.")] = None,
+    file: ConfigFile = None,
+    overrides: Overrides = None,
+) -> None:
+    """Go back to an earlier version, and stay there until it is released."""
+    config = load_config(file, overrides)
+    with _registry(config) as registry:
+        if version is None:
+            version = registry.history.before
+            if version is None or (version == INITIAL and not config.model.initial):
+                raise InputError("there is no earlier live version to go back to")
+        _check_usable(config, registry, version)
+        _record(registry, RolledBack(time.time(), version, by_person=True))
+    print(f"Version {version} is live, and stays until `models promote` or `models release`.")
+
+
+@app.command()
+def release(file: ConfigFile = None, overrides: Overrides = None) -> None:
+    """Let the gate promote new versions again after a rollback."""
+    with _registry(load_config(file, overrides)) as registry:
+        _record(registry, Released(time.time()))
+    print("The gate may promote new versions.")
+
+
+@app.command()
+def export(
+    output: Output,
+    version: Annotated[int | None, typer.Argument(help="By default the live one.")] = None,
+    file: ConfigFile = None,
+    overrides: Overrides = None,
+) -> None:
+    """Save a version as a model file."""
+    from streamagent.io.model_file import save_model
+    from streamagent.io.versions import load_version
+
+    config = load_config(file, overrides)
+    with _registry(config) as registry:
+        if version is None:
+            if registry.history.live is None and not config.model.initial:
+                raise InputError("no model is live yet")
+            version = registry.history.live or INITIAL
+        save_model(load_version(config, registry, version), output)
+    print(f"Saved version {version} as {output}")
+
+
+@app.command()
+def history(file: ConfigFile = None, overrides: Overrides = None) -> None:
+    """Print every publication, promotion, rollback, reload and drift alarm, as JSON lines."""
+    with _registry(load_config(file, overrides)) as registry:
+        for event in registry.history.events:
+            print(json.dumps(describe(event)))

@@ -1,0 +1,56 @@
+"""Detects drift with river's Page-Hinkley test, on the live cost and on how runs begin."""
+
+from collections import deque
+
+import numpy as np
+from river import drift, stats
+
+BASELINE = 500  # runs that say what is usual
+WARM_UP = 50
+LOOK_BACK = 150  # runs in which the start of a change is sought
+CLIP = 5.0  # standard deviations, so that no single run raises an alarm
+
+
+class Signal:
+    """One number per run, judged against its own recent past."""
+
+    def __init__(self, mode: str, slack: float, threshold: float, least_spread: float) -> None:
+        self.slack, self.least_spread = slack, least_spread
+        self.usual = stats.Var()
+        self.values: deque[float] = deque()  # what `usual` holds, then the latest
+        self.test = drift.PageHinkley(WARM_UP, slack, threshold, alpha=1, mode=mode)
+        self.scores: deque[float] = deque(maxlen=LOOK_BACK)
+
+    def update(self, value: float) -> int:
+        """How many runs ago a change began, or 0 if there is none."""
+        score = 0.0
+        if self.usual.mean.n >= WARM_UP:
+            spread = max(max(0.0, self.usual.get()) ** 0.5, self.least_spread)
+            score = max(-CLIP, min(CLIP, (value - self.usual.mean.get()) / spread))
+        self._remember(value)
+        self.scores.append(score)
+        self.test.update(score)
+        if not self.test.drift_detected:
+            return 0
+        totals = np.cumsum(np.array(self.scores)[::-1])
+        return int((np.abs(totals) - self.slack * np.arange(1, len(totals) + 1)).argmax()) + 1
+
+    def _remember(self, value: float) -> None:
+        """The latest values join the baseline late, so that a change cannot hide in it."""
+        self.values.append(value)
+        held = int(self.usual.mean.n)
+        if held < 2 * WARM_UP or len(self.values) - held > LOOK_BACK:
+            self.usual.update(self.values[held])
+        if held == BASELINE and self.usual.mean.n > held:
+            self.usual.revert(self.values.popleft())
+
+
+class DriftDetector:
+    def __init__(self, channels: int) -> None:
+        self.cost = Signal("up", slack=0.25, threshold=25, least_spread=0.1)
+        self.inputs = [Signal("both", 0.5, 25, 1e-12) for _ in range(channels)]
+
+    def update(self, cost: float, start: list[float]) -> int:
+        """Takes a run's cost and first values. Returns how many runs ago a change began, or 0."""
+        pairs = zip([self.cost, *self.inputs], [cost, *start], strict=True)
+        return max([signal.update(value) for signal, value in pairs if not np.isnan(value)])
