@@ -26,12 +26,12 @@ TRAITS = {
 }
 
 
-def simulate_run(run_id: str, random: np.random.Generator) -> Example:
+def simulate_run(run_id: str, random: np.random.Generator, extra_lag: float = 0) -> Example:
     label = str(random.choice(list(TRAITS), p=[traits[0] for traits in TRAITS.values()]))
     rate, density, acid, dye = np.array(TRAITS[label][1:]) * random.lognormal(0, 0.13, 4)
     lag, inoculum = random.lognormal(1.7, 0.55), random.lognormal(-3.6, 0.6)
     steps = np.arange(1, TASK.max_steps + 1)
-    grown = inoculum * np.exp(rate * np.logaddexp(0, steps - lag))
+    grown = inoculum * np.exp(rate * np.logaddexp(0, steps - lag - extra_lag))
     cells = density * (grown / (1 + grown) - inoculum / (1 + inoculum))
     clean = np.array(
         [

@@ -1,0 +1,122 @@
+"""Online learning on the simulated instrument: shifts, a quiet stream, and shuffled labels."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from benchmarks.sets import mean_cost
+from streamagent.config import Config
+from streamagent.core.agent import decide_all
+from streamagent.core.coach import Coach
+from streamagent.core.learner import Learner
+from streamagent.core.model import Model
+from streamagent.core.runs import Example
+from streamagent.offline.replay import Replay
+from streamagent.offline.simulate import TASK, simulate_run, simulated_runs
+
+CONFIG = Config(task=TASK)
+Change = Callable[[Example], Example]
+
+
+class Stream:
+    def __init__(self, seed: int) -> None:
+        self.runs, self.random = simulated_runs(seed), np.random.default_rng(seed)
+
+    def take(self, count: int, change: Change = lambda run: run) -> list[Example]:
+        return [change(run) for run in islice(self.runs, count)]
+
+    def settled(self) -> Replay:
+        """A service that has been at work for a while."""
+        replay = Replay(CONFIG, 20, Learner(CONFIG).fit(self.take(400)))
+        list(replay.play(self.take(200)))
+        return replay
+
+
+def cost(model: Model | None, runs: Sequence[Example]) -> float:
+    return mean_cost(CONFIG, runs, decide_all(CONFIG, model, runs))
+
+
+def offset(run: Example) -> Example:
+    """A new lamp: the optical channels sit higher."""
+    return replace(run, values=run.values + np.float32([[0.08], [90], [0], [0], [0]]))
+
+
+def new_dye(run: Example) -> Example:
+    """A new lot of dye glows more with growth. A run begins as it always did."""
+    values = run.values.copy()
+    values[1] += 0.9 * (values[1] - 120) * np.minimum(1, np.arange(77) / 10)
+    return replace(run, values=values)
+
+
+def shift(stream: Stream, change: Change) -> None:
+    replay, test = stream.settled(), stream.take(1_500, change)
+    before, frozen = cost(replay.models.live, stream.take(1_500)), cost(replay.models.live, test)
+    flagged = None
+    for count, _ in enumerate(replay.play(stream.take(300 + replay.delay, change)), 1):
+        flagged = flagged or (count - replay.delay if replay.coach.alarms else None)
+    after = cost(replay.models.live, test)
+    fresh = cost(Learner(CONFIG).fit(stream.take(300, change)), test)
+    print(
+        f"{change.__name__}: cost {before:.3f}, frozen after the shift {frozen:.3f}; flagged after"
+        f" {flagged} labels; after 300 labels {after:.3f}, which is {after / fresh:.2f} times"
+        f" that of a model trained on 300 whole new runs"
+    )
+
+
+def quiet(stream: Stream) -> None:
+    """The detector sees a fixed model's decisions, which is far quicker than learning too."""
+    model, coach = Learner(CONFIG).fit(stream.take(400)), Coach(CONFIG)
+    runs = stream.take(10_000)
+    for run, decision in zip(runs, decide_all(CONFIG, model, runs), strict=True):
+        coach.add(run, decision)
+    print(f"no shift: {coach.alarms} alarms in {len(runs)} runs")
+
+
+def slow_growers(stream: Stream) -> None:
+    def slow(run: Example) -> Example:
+        while (new := simulate_run(run.run_id, stream.random, extra_lag=30)).label != "resistant":
+            pass
+        return new
+
+    def some(run: Example) -> Example:
+        return slow(run) if run.label == "resistant" and stream.random.random() < 0.3 else run
+
+    replay, test = stream.settled(), stream.take(300, slow)
+    for seen in range(0, 601, 200):
+        decisions = decide_all(CONFIG, replay.models.live, test)
+        missed = np.mean([decision.label == "sterile" for decision in decisions])
+        print(f"slow growers: after {seen} runs, {missed:.0%} of them are called sterile")
+        list(replay.play(stream.take(200 * (seen < 600), some)))
+
+
+def shuffled_labels(stream: Stream) -> None:
+    replay, test, burst = stream.settled(), stream.take(1_500), stream.take(200)
+    labels = stream.random.permutation([run.label for run in burst]).tolist()
+    mixed = [replace(run, label=label) for run, label in zip(burst, labels, strict=True)]
+    costs, live = [cost(replay.models.live, test)], replay.models.live
+    for _ in replay.play(mixed + stream.take(300)):
+        if replay.models.live is not live:
+            costs.append(cost(live := replay.models.live, test))
+    print(
+        f"200 shuffled labels: the cost on clean runs rose by at most {max(costs) / costs[0] - 1:.1%}"
+    )
+
+
+CASES: dict[str, Callable[[Stream], None]] = {
+    "offset": lambda stream: shift(stream, offset),
+    "dye": lambda stream: shift(stream, new_dye),
+    "quiet": quiet,
+    "slow": slow_growers,
+    "shuffled": shuffled_labels,
+}
+
+if __name__ == "__main__":
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("--only", nargs="+", choices=CASES, default=CASES)
+    options.add_argument("--seed", type=int, default=0)
+    arguments = options.parse_args()
+    for name in arguments.only:
+        CASES[name](Stream(arguments.seed))

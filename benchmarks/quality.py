@@ -1,0 +1,156 @@
+"""Cost, accuracy and earliness on held-out files, beside simpler rules and other methods."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import polars as pl
+from matplotlib.figure import Figure
+from rich.progress import track
+
+from benchmarks.sets import DataSet, data_sets, parser
+from streamagent.config import Config, Learning, Reward
+from streamagent.core import readout
+from streamagent.core.agent import decide_all
+from streamagent.core.batch import padded
+from streamagent.core.learner import Learner
+from streamagent.core.model import Model
+
+OURS = "streamagent"
+Row = tuple[str, float, float, float]  # method, delay cost, accuracy, earliness
+
+
+def own_methods(data: DataSet, seed: int, delays: list[float]) -> Iterator[Row]:
+    fit, fitted = readout.fit, []
+
+    def fit_once(*arguments: Any) -> Any:
+        """The read-outs do not depend on the delay cost."""
+        fitted[:] = fitted or [fit(*arguments)]
+        return fitted[0]
+
+    labels = np.array([run.label for run in data.test])
+    for delay in delays:
+        config = Config(task=data.task, reward=Reward(delay), learning=Learning(seed=seed))
+        with patch.object(readout, "fit", fit_once):
+            model = Learner(config).fit(data.train)
+        decisions = decide_all(config, model, data.test)
+        used = np.mean([decision.step for decision in decisions]) / data.task.max_steps
+        yield OURS, delay, (labels == [decision.label for decision in decisions]).mean(), used
+    yield from simple_rules(data, model, fitted[0][1].exp().cpu().numpy(), delays)
+
+
+def simple_rules(
+    data: DataSet, model: Model, held_out: np.ndarray, delays: list[float]
+) -> Iterator[Row]:
+    """Rules on our own probabilities, tuned on the training runs' held-out ones."""
+    points = np.array(model.points)
+
+    def outcome(runs: list[Any], probabilities: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        lengths = np.array([run.values.shape[1] for run in runs])
+        point = (stops | (points >= lengths[:, None])).argmax(1)
+        answers = np.array(data.task.classes)[probabilities[range(len(runs)), point].argmax(1)]
+        right = answers == [run.label for run in runs]
+        return np.array([right.mean(), np.minimum(points[point], lengths).mean() / points[-1]])
+
+    values, lengths = padded(data.test, data.task)
+    looks, states = [], None
+    for point, step in enumerate(model.points):
+        looks.append(model.look(point, values[..., :step], lengths.tolist(), states))
+        states = looks[-1].states
+    test = np.stack([look.probabilities for look in looks], 1)
+    for name, rule, settings in (
+        ("fixed time", lambda p, step: points >= step, points),
+        ("threshold", lambda p, least: p.max(2) >= least, np.linspace(0, 1, 101)),
+    ):
+        tried = np.array([outcome(data.train, held_out, rule(held_out, s)) for s in settings])
+        for delay in delays:
+            best = settings[(delay * tried[:, 1] - tried[:, 0]).argmin()]
+            yield name, delay, *outcome(data.test, test, rule(test, best))
+
+
+def aeon_methods(data: DataSet, delays: list[float]) -> Iterator[Row]:
+    """They ignore costs, and need runs of one length. A ridge on MiniRocket keeps them quick."""
+    from aeon.classification.convolution_based import MiniRocketClassifier
+    from aeon.classification.early_classification import TEASER, ProbabilityThresholdEarlyClassifier
+    from sklearn.linear_model import LogisticRegression
+
+    steps = data.task.max_steps
+    if steps < 9 or any(run.values.shape[1] < steps for run in data.train + data.test):
+        return
+    train, test = (np.array([r.values for r in runs], float) for runs in (data.train, data.test))
+    points = sorted({max(9, round(steps * k / 10)) for k in range(1, 11)})
+    for name, kind in (
+        ("aeon TEASER", TEASER),
+        ("aeon threshold", ProbabilityThresholdEarlyClassifier),
+    ):
+        base = MiniRocketClassifier(840, estimator=LogisticRegression(), random_state=0)
+        method = kind(estimator=base, classification_points=points, random_state=0)
+        with warnings.catch_warnings(action="ignore"):
+            method.fit(train, np.array([run.label for run in data.train]))
+            _, accuracy, earliness = method.score(test, np.array([run.label for run in data.test]))
+        yield from ((name, delay, accuracy, earliness) for delay in delays)
+
+
+def draw(table: pl.DataFrame, path: Path) -> None:
+    """Accuracy against earliness; a line joins one method's delay costs."""
+    names = table["dataset"].unique(maintain_order=True)
+    figure = Figure((13, 2.6 * -(-len(names) // 5)), layout="constrained")
+    panels = figure.subplots(-(-len(names) // 5), 5, squeeze=False).ravel()
+    methods, lines = table["method"].unique(maintain_order=True), {}
+    for name, axes in zip(names, panels, strict=False):
+        for i, method in enumerate(methods):
+            own = table.filter(dataset=name, method=method).drop_nulls().sort("delay_cost")
+            width = 2.5 if method == OURS else 0.8
+            style = {"color": f"C{i}", "lw": width, "ms": 2.5 + width, "zorder": 2 + width}
+            if len(own):
+                (lines[method],) = axes.plot(own["earliness"], own["accuracy"], "o-", **style)
+        axes.set_title(name, fontsize=10)
+        axes.spines[["top", "right"]].set_visible(False)
+    for axes in panels[len(names) :]:
+        axes.remove()
+    figure.supxlabel("share of the full time used")
+    figure.supylabel("accuracy")
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=7, frameon=False)
+    figure.savefig(path, dpi=80)
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("--delay-costs", type=float, nargs="+", default=[0.25, 1.0])
+    options.add_argument("--aeon", action="store_true", help="Also run aeon's early classifiers.")
+    options.add_argument(
+        "--peers", type=Path, help="A CSV of dataset,method,delay_cost,accuracy,earliness,cost."
+    )
+    options.add_argument("--output", type=Path, default=Path("build/quality"))
+    arguments = options.parse_args()
+
+    rows, delays = [], arguments.delay_costs
+    for data in track(list(data_sets(arguments)), "Data sets", transient=True):
+        found = [row for seed in range(arguments.seeds) for row in own_methods(data, seed, delays)]
+        found += aeon_methods(data, delays) if arguments.aeon else []
+        rows += [(data.name, m, d, a, e, 1 - a + d * e) for m, d, a, e in found]
+    keys = ["dataset", "method", "delay_cost"]
+    table = pl.DataFrame(rows, [*keys, "accuracy", "earliness", "cost"], orient="row")
+    if arguments.peers:
+        peers = pl.read_csv(arguments.peers, schema=table.schema)
+        table = pl.concat([table, peers.join(table, ["dataset", "delay_cost"], "semi")])
+    table = table.group_by(keys, maintain_order=True).mean()
+
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    table.write_csv(arguments.output / "results.csv", float_precision=4)
+    draw(table, arguments.output / "results.png")
+    means = table.group_by("delay_cost", "method").agg(pl.len().alias("sets"), pl.mean("cost"))
+    with pl.Config(
+        tbl_rows=-1, float_precision=4, tbl_formatting="MARKDOWN", tbl_hide_column_data_types=True
+    ):
+        print(table.filter(method=OURS).pivot("delay_cost", index="dataset", values="cost"))
+        print(means.sort("delay_cost", "cost"))
+    print(f"Every figure is in {arguments.output}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""A folder of data sets: each subfolder has train.csv[.gz] and test.csv[.gz]."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from streamagent.config import Config, Task
+from streamagent.core.reward import run_cost
+from streamagent.core.runs import Example
+from streamagent.io.recordings import read_recording
+from streamagent.messages import Decision
+
+
+@dataclass(frozen=True)
+class DataSet:
+    name: str
+    task: Task
+    train: list[Example]
+    test: list[Example]
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    found = argparse.ArgumentParser(description=description)
+    found.add_argument("folder", type=Path, help=__doc__)
+    found.add_argument("--only", nargs="+", metavar="SET")
+    return found
+
+
+def data_sets(arguments: argparse.Namespace) -> Iterator[DataSet]:
+    for path in sorted(arguments.folder.glob("*/train.csv*")):
+        if not arguments.only or path.parent.name in arguments.only:
+            train = read_recording(path, Config())
+            test = read_recording(path.with_name(path.name.replace("train", "test")), Config())
+            task = replace(train.task, max_steps=max(train.task.max_steps, test.task.max_steps))
+            yield DataSet(path.parent.name, task, train.examples, test.examples)
+
+
+def mean_cost(config: Config, runs: Sequence[Example], decisions: Sequence[Decision]) -> float:
+    reward, steps = config.reward, config.task.max_steps
+    pairs = zip(runs, decisions, strict=True)
+    return float(
+        np.mean([run_cost(reward, steps, str(r.label), d.label, d.step) for r, d in pairs])
+    )

@@ -1,0 +1,88 @@
+"""Model versions and the audit trail, on a running service."""
+
+import json
+
+from streamagent.io.codec import label_message
+from streamagent.io.feed import interleave
+from streamagent.io.formats import Promoted, Published, Released, RolledBack
+from streamagent.io.model_file import load_model
+from streamagent.io.registry import History
+from streamagent.messages import Label
+from streamagent.offline.simulate import TASK
+from tests.service.test_service import COLD
+from tests.support import eventually
+
+
+def test_a_persons_rollback_sticks_until_it_is_released():
+    history = History()
+    for event, live, held in [
+        (Promoted(0, 1, by_person=False), 1, False),
+        (Promoted(0, 2, by_person=False), 2, False),
+        (RolledBack(0, 1, by_person=False), 1, False),
+        (Promoted(0, 3, by_person=False), 3, False),
+        (RolledBack(0, 1, by_person=True), 1, True),
+        (Published(0, 4, 10, True, 0.1, 0.2), 1, True),
+        (Promoted(0, 4, by_person=False), 1, True),
+        (Released(0), 1, False),
+        (Promoted(0, 5, by_person=False), 5, False),
+    ]:
+        history.apply(event)
+        assert (history.live, history.held) == (live, held)
+    assert history.before == 1
+
+
+def test_manual_promotion_rollback_export_and_audit(lab, runs, tmp_path):
+    lab.settings |= COLD | {"learning.promotion": "manual", "learning.updates": 200}
+    service = lab.start()
+
+    def send(start, end):
+        lab.send(interleave(runs[start:end], TASK.channels, labels=True))
+        return lab.decisions(end)
+
+    def wait_for(name, value):
+        eventually(lambda: service.metric(name) >= value, name)
+
+    send(0, 40)
+    wait_for("model_versions_total", 1)
+    assert service.metric("model_version") == -1
+    assert lab.cli("models", "list").stdout.splitlines()[1].endswith("passed")
+    lab.cli("models", "promote", 1)
+    wait_for("model_version", 1)
+    decision = send(40, 80)[runs[50].run_id]
+    wait_for("model_versions_total", 2)
+    lab.cli("models", "promote", 2)
+    wait_for("model_version", 2)
+    lab.cli("models", "rollback")
+    eventually(lambda: service.metric("model_version") == 1, "the rollback")
+    assert service.metric("model_held") == 1
+    assert "99" in lab.cli("models", "promote", 99, status=2).stderr
+    lab.cli("models", "export", "-o", tmp_path / "live")
+    assert load_model(tmp_path / "live").version == 1
+
+    lab.send([label_message(Label(runs[50].run_id, "sterile"))])
+    audit = json.loads(lab.cli("decisions", "--run", runs[50].run_id, "--verify").stdout)
+    assert audit.items() >= decision.items() and audit["verified"]
+    assert [label["label"] for label in audit["labels"]] == [runs[50].label, "sterile"]
+    assert audit["configuration"]["reward"]["delay_cost"] == 0.25
+    assert audit["measurements"][0]["values"]["ph"] == float(str(runs[50].values[2, 0]))
+    *waits, last = audit["trail"]
+    assert all(g["value_of_waiting"] >= g["value_of_answering"] or g["held_by"] for g in waits)
+    assert (last["step"], last["model_version"]) == (decision["step"], 1)
+    events = [json.loads(line)["type"] for line in lab.cli("models", "history").stdout.splitlines()]
+    assert events.count("Promoted") == 2 and {"Configured", "RolledBack"} < set(events)
+
+
+def test_shadow_mode_reports_what_it_would_have_done(embedded, model_path, runs):
+    embedded.settings |= {"model.initial": str(model_path), "learning.enabled": False}
+    service = embedded.start(settings={"policy.mode": "shadow"})
+    embedded.send(interleave(runs, TASK.channels, labels=True))
+    decisions = embedded.decisions(len(runs))
+    assert all(d["shadow"] and not d["stop"] for d in decisions.values())
+    early = [(run, d) for run in runs if (d := decisions[run.run_id])["reason"] == "confident"]
+    errors = sum(run.label != d["label"] for run, d in early) / len(runs)
+    eventually(
+        lambda: abs(service.metric("live_early_errors", runs="all") - errors) < 1e-9, "errors"
+    )
+    saved = sum(77 - d["step"] for _, d in early if not d["control"])
+    assert service.metric("saved_steps_total", mode="shadow") == saved > 0
+    assert service.metric("saved_steps_total", mode="live") == 0
