@@ -11,10 +11,17 @@ from streamagent.config.base import Section, setting
 class ModelSettings(Section):
     """The Q-network."""
 
-    network: Literal["kernels"] = setting("kernels", "The kind of Q-network.")
+    network: Literal["kernels", "cnn"] = setting(
+        "kernels", "Read-outs on fixed kernels, or a network learned end to end."
+    )
     initial: Path | None = setting(None, "A file from `train`, used until a model is stored.")
     decision_points: int = setting(
-        32, "How many steps the policy may answer at; they lie closer together early.", ge=1
+        32, "How many steps `kernels` may answer at, closer together early. `cnn` uses all.", ge=1
+    )
+    width: int = setting(32, "cnn: the filters in a layer.", ge=1, le=1_024)
+    layers: int = setting(4, "cnn: the convolution layers.", ge=1, le=12)
+    members: int = setting(
+        4, "cnn: how many networks are averaged. Each run is kept from one of them.", ge=2, le=20
     )
     keep_versions: int = setting(
         30, "How many versions that were live stay stored, for rollbacks and audits.", ge=2
@@ -52,4 +59,7 @@ class Learning(Section):
         0.25, "Prioritized sampling: the share of a batch from class actions.", ge=0, lt=1
     )
     epsilon: float = setting(0.3, "The share of random actions in replayed episodes.", ge=0, le=1)
+    prioritized_sampling: bool = setting(True, "When false, interactions are drawn uniformly.")
+    prioritized_storing: bool = setting(True, "When false, the oldest interaction goes first.")
+    random_starts: bool = setting(True, "When false, replayed episodes start at the first point.")
     memory: MemorySettings = MemorySettings()

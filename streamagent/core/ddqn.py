@@ -1,7 +1,6 @@
 """Double DQN over recorded runs. The last action is waiting; every other one ends the episode."""
 
-import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -18,6 +17,8 @@ class Environment:
     rewards: Tensor  # runs x points x actions
     reach: Tensor  # runs; the last point at which the run is seen
     complete: Tensor  # runs; whether it ends there, rather than being cut off
+    discounts: Tensor  # runs x points; what a wait there multiplies later rewards by
+    whole: bool = False  # the network reads whole runs, and not one point's observation
 
     @property
     def wait(self) -> int:
@@ -30,6 +31,19 @@ class Environment:
         """Runs x points: the best action. A run that has ended cannot wait."""
         ended = (self.points() >= self.reach[:, None]) & self.complete[:, None]
         return torch.where(ended, q[..., :-1].argmax(2), q.argmax(2))
+
+    def answers(self, q: Tensor) -> tuple[Tensor, Tensor]:
+        """Each run's class and point under the greedy policy. One cut off is answered by then."""
+        stops = (q.argmax(2) != self.wait) | (self.points() >= self.reach[:, None])
+        point = stops.long().argmax(1, keepdim=True)
+        return q[..., :-1].argmax(2).gather(1, point)[:, 0], point[:, 0]
+
+    def q(self, network: nn.Module, run: Tensor, point: Tensor) -> Tensor:
+        """The network's Q-values at some of the states."""
+        if self.whole:
+            distinct, place = run.unique(return_inverse=True)
+            return torch.as_tensor(network(self.observations[distinct])[place, point])
+        return torch.as_tensor(network(self.observations[run, point]))
 
 
 def returns(environment: Environment, online: Tensor, target: Tensor, trace: float) -> Tensor:
@@ -45,7 +59,8 @@ def returns(environment: Environment, online: Tensor, target: Tensor, trace: flo
     table[:, -1, -1] = target[:, -1, -1]
     for p in reversed(range(table.shape[1] - 1)):
         earned = table[:, p + 1].gather(1, following[:, p + 1])[:, 0]
-        value = table[:, p, -1] + torch.lerp(estimates[:, p + 1], earned, trace)
+        later = torch.lerp(estimates[:, p + 1], earned, trace)
+        value = table[:, p, -1] + environment.discounts[:, p] * later
         table[:, p, -1] = torch.where(p < environment.reach, value, target[:, p, -1])
     return table
 
@@ -53,36 +68,36 @@ def returns(environment: Environment, online: Tensor, target: Tensor, trace: flo
 def learn(
     network: nn.Module,
     environment: Environment,
-    interactions: Tensor,
-    weights: Tensor,
+    interactions: Sequence[Tensor],
+    weights: Sequence[Tensor],
     settings: Learning,
     tick: Callable[[], None],
 ) -> float:
     """Makes one update per mini-batch, and returns the closing loss.
 
     `interactions` is updates x batch x (run, point, action); `weights` is updates x batch.
+    The runs are fixed, so the target network is kept as its table of Q-values.
     """
-    target = copy.deepcopy(network)
     optimiser = torch.optim.Adam(network.parameters(), fused=True)
-    observations = environment.observations
-    losses = []
+    losses, target = [], None
     for start in range(0, len(interactions), settings.target_period):
         with torch.no_grad():
-            table = returns(
-                environment, network(observations), target(observations), settings.trace
-            )
-        target.load_state_dict(network.state_dict())
+            online = network.eval()(environment.observations)
+        table = returns(environment, online, online if target is None else target, settings.trace)
+        target = online
+        network.train()
         optimiser.param_groups[0]["lr"] = settings.learning_rate * (1 - start / len(interactions))
         period = slice(start, start + settings.target_period)
         for batch, weight in zip(interactions[period], weights[period], strict=True):
             run, point, action = batch.unbind(1)
-            q = network(observations[run, point]).gather(1, action[:, None])[:, 0]
+            q = environment.q(network, run, point).gather(1, action[:, None])[:, 0]
             loss = (weight * (q - table[run, point, action]).square()).mean()
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
             losses.append(loss.detach())
         tick()
+    network.eval()
     return float(torch.stack(losses[-settings.target_period :]).mean())
 
 
@@ -95,18 +110,18 @@ def every_interaction(environment: Environment) -> Tensor:
 
 
 def play(
-    environment: Environment, q: Tensor, episodes: int, epsilon: float, random: torch.Generator
+    environment: Environment, q: Tensor, episodes: int, settings: Learning, random: torch.Generator
 ) -> Tensor:
-    """Algorithm 2's episodes: epsilon-greedy, each from a random point of a random run."""
+    """Algorithm 2's episodes: epsilon-greedy, each in a random run, from its start or any point."""
     points, wait = environment.points(), environment.wait
     choice, begin = torch.rand(2, episodes, generator=random).to(q.device)
     explore, pick = torch.rand(2, episodes, len(points), generator=random).to(q.device)
     run = (choice * len(q)).long()
     reach = environment.reach[run, None]
     actions = environment.greedy(q)[run]
-    actions = torch.where(explore < epsilon, (pick * (wait + 1)).long(), actions)
+    actions = torch.where(explore < settings.epsilon, (pick * (wait + 1)).long(), actions)
 
-    started = points >= (begin[:, None] * (reach + 1)).long()
+    started = points >= (begin[:, None] * (reach + 1)).long() * settings.random_starts
     answers = started & (actions != wait)
     running = started & (answers.cumsum(1) == answers.long())  # no answer before this point
     episode, point = (running & (points < reach + (actions != wait))).nonzero().unbind(1)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamagent.config import Config, Policy
 from streamagent.core.agent import decide_all
 from streamagent.core.model import Model
-from streamagent.core.reward import error_cost, step_cost
+from streamagent.core.reward import answer_reward, error_cost, run_cost
 from streamagent.core.runs import Example
 
 BLOCK = 25  # neighbouring runs whose labels are trusted or distrusted together
@@ -21,24 +21,37 @@ class Results(NamedTuple):
     """One model's, per run."""
 
     errors: NDArray[np.float64]
-    costs: NDArray[np.float64]
+    costs: NDArray[np.float64]  # their mean is what the objective minimises
 
 
 def results(config: Config, model: Model, runs: Sequence[Example]) -> Results:
     """A run that was cut off must be answered by then, since its tail cannot be known."""
     unseen = [replace(run, complete=True) for run in runs if run.key not in model.held_out]
     fresh = iter(decide_all(replace(config, policy=Policy(guard=False)), model, unseen))
-    errors, steps = [], []
+    outcomes = []
     for run in runs:
         if known := model.held_out.get(run.key):
             label, step = model.task.classes[known[0]], known[1]
         else:
             decision = next(fresh)
             label, step = str(decision.label), decision.step
-        errors.append(error_cost(config.reward, str(run.label), label))
-        steps.append(step)
-    delays = np.array(steps) * step_cost(config.reward, config.task.max_steps)
-    return Results(np.array(errors), errors + delays)
+        outcomes.append((str(run.label), label, step))
+    errors = [error_cost(config.reward, true, label) for true, label, _ in outcomes]
+    return Results(np.array(errors), _costs(config, outcomes))
+
+
+def _costs(config: Config, outcomes: Sequence[tuple[str, str, int]]) -> NDArray[np.float64]:
+    """Throughput is a ratio of means, so a run stands for the ratio plus its first-order effect
+    on it. The mean is then the reward in the time of one full run, negated.
+    """
+    reward, max_steps = config.reward, config.task.max_steps
+    if reward.objective == "cost":
+        return np.array([run_cost(reward, max_steps, *outcome) for outcome in outcomes])
+    rewards = np.array([answer_reward(reward, true, label) for true, label, _ in outcomes])
+    times = np.array([step + reward.changeover for *_, step in outcomes], np.float64)
+    rate = float(rewards.mean() / times.mean())
+    effects: NDArray[np.float64] = (rewards - rate * times) / times.mean()
+    return -(rate + effects) * (max_steps + reward.changeover)
 
 
 def trusted(

@@ -1,8 +1,8 @@
 """Batch learning (the paper's Algorithm 1) and online learning (Algorithm 2).
 
-A round of either fits the read-outs to the memory's runs, turns those runs into an environment
-seen through held-out probabilities, stores interactions, and updates the head by Double DQN.
-Exploration happens here, on recorded runs, and never at an instrument.
+A round of either turns the memory's runs into an environment, stores interactions, and updates
+the head by Double DQN. The default network's head sees a run through held-out probabilities;
+the cnn is all head. Exploration happens here, on recorded runs, and never at an instrument.
 """
 
 import copy
@@ -10,19 +10,21 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from streamagent.config import Config
-from streamagent.core import ddqn, guard, readout
+from streamagent.core import committee, ddqn, guard, stopping
 from streamagent.core.batch import Batch, decision_points
-from streamagent.core.encoder import Encoder
+from streamagent.core.cnn import Committee, Scaling
 from streamagent.core.guarantee import Calibration
 from streamagent.core.head import Head
+from streamagent.core.kernels import Readouts, timing
 from streamagent.core.memory import Memory
-from streamagent.core.model import Model, Network, timing
-from streamagent.core.reward import error_matrix, step_cost
+from streamagent.core.model import Model
+from streamagent.core.reward import error_cost, error_matrix, waiting
 from streamagent.core.runs import SEEDED, Example
 from streamagent.errors import InputError
 
@@ -47,16 +49,26 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+class Reading(NamedTuple):
+    """The memory's runs, through the part of the network that Double DQN does not train."""
+
+    batch: Batch
+    front: Readouts | Scaling
+    seen: Tensor  # held-out log-probabilities, or the cnn's inputs
+
+
 class Learner:
     def __init__(self, config: Config) -> None:
         self.config = config
         task, seed = config.task, config.learning.seed
         self.device = choose_device(config.learning.device)
-        self.points = decision_points(task.max_steps, config.model.decision_points)
+        cnn = config.model.network == "cnn"
+        count = task.max_steps if cnn else config.model.decision_points
+        self.points = decision_points(task.max_steps, count)
         self.memory = Memory(config.learning.memory, len(task.classes), self.device)
         self.calibration = Calibration(config.policy.guarantees)
         errors = torch.from_numpy(error_matrix(config.reward, task.classes)).float()
-        self.head = Head(errors, seed).to(self.device)
+        self.head = (committee.new(config, errors) if cnn else Head(errors, seed)).to(self.device)
         self.random = torch.Generator().manual_seed(seed)
         self.fresh = 0  # changes to the memory since the last round
         self.loss = math.nan
@@ -98,6 +110,11 @@ class Learner:
 
     def fit(self, examples: Sequence[Example], progress: Progress = no_progress) -> Model:
         """Algorithm 1: learns from every interaction that the runs allow."""
+        self.remember_all(examples)
+        model = self._round(ddqn.every_interaction, progress)
+        return replace(model, examples=tuple(examples))
+
+    def remember_all(self, examples: Sequence[Example]) -> None:
         counts = Counter(example.label for example in examples)
         if len(counts) < 2:
             raise InputError(f"learning needs runs of two classes or more, but has {dict(counts)}")
@@ -105,8 +122,6 @@ class Learner:
         self.memory.make_room(len(examples), len(examples) * len(self.points) * actions)
         for example in examples:
             self.remember(example)
-        model = self._round(ddqn.every_interaction, progress)
-        return replace(model, examples=tuple(examples))
 
     def learn(self, progress: Progress = no_progress) -> Model:
         """Algorithm 2: plays episodes in the memory, and goes on from the last round's weights."""
@@ -116,40 +131,58 @@ class Learner:
     def episodes(self, environment: ddqn.Environment) -> Tensor:
         q = self.head(environment.observations)
         count = max(MIN_EPISODES, EPISODES_PER_RUN * len(q))
-        return ddqn.play(environment, q, count, self.config.learning.epsilon, self.random)
+        return ddqn.play(environment, q, count, self.config.learning, self.random)
 
     def _round(self, interact: Callable[[ddqn.Environment], Tensor], progress: Progress) -> Model:
-        task, settings = self.config.task, self.config.learning
         self.fresh = 0
-        batch = Batch.of(list(self.memory.runs.values()), task, self.points, self.device)
-        encoder = Encoder.fit(batch.values, batch.lengths, settings.seed)
-        signs = readout.draw_signs(len(task.channels), len(self.points), settings.seed)
-        signs = signs.to(self.device)
-        readouts, held_out = readout.fit(
-            encoder, signs, batch, lambda: progress(0.8 / len(self.points))
-        )
+        reading = self.read(progress)
+        batch, _, beliefs = reading
+        environment = self.environment(batch, reading.seen)
+        head, loss, extra = self.head, 0.0, {}
+        throughput = self.config.reward.objective == "throughput"
+        if isinstance(head, Committee) or not throughput:
+            head, loss = self.update(environment, batch.labels, interact(environment), progress)
+        if isinstance(head, Committee):
+            q = committee.calibrate(head, environment, batch.labels, self._folds())
+            beliefs = head.log_probabilities(q)
+        else:
+            q = head(environment.observations).detach()
+        if throughput:
+            answering = self._answering(batch, beliefs)
+            extra["thresholds"] = stopping.fit(
+                batch, beliefs, answering, head.errors, self.config.reward, self.random
+            )
+            q = stopping.values(beliefs, head.errors, extra["thresholds"])
 
-        environment = self.environment(batch, held_out)
-        head, loss = self.update(environment, batch.labels, interact(environment), progress)
-
-        tensors = Network(encoder, signs, readouts, head).tensors()
-        tensors["guard"] = guard.fit(batch.values, batch.lengths, self.points)
-        if not (math.isfinite(loss) and all(t.isfinite().all() for t in tensors.values())):
+        model = self.model(reading, head, extra)
+        if not (math.isfinite(loss) and all(t.isfinite().all() for t in model.tensors.values())):
             raise FloatingPointError("learning gave a loss or weights that are not finite")
         self.head, self.loss = head, loss
-        answers, steps = _greedy_answers(head, environment, batch)
-        keys = [example.key for example in self.memory.runs.values()]
-        model = Model(
-            task,
-            self.config.reward,
-            self.points,
-            tensors,
-            held_out=dict(
-                zip(keys, zip(answers.tolist(), steps.tolist(), strict=True), strict=True)
-            ),
-            error=float(head.errors[batch.labels, answers].mean()),
+        return self._with_results(model, batch, *environment.answers(q))
+
+    def read(self, progress: Progress = no_progress) -> Reading:
+        runs, seed = list(self.memory.runs.values()), self.config.learning.seed
+        batch = Batch.of(runs, self.config.task, self.points, self.device)
+        if isinstance(self.head, Committee):
+            scaling = Scaling.fit(batch.values)
+            return Reading(batch, scaling, scaling.inputs(batch.values))
+        return Reading(batch, *Readouts.fit(batch, seed, lambda: progress(0.8 / len(self.points))))
+
+    def environment(self, batch: Batch, seen: Tensor) -> ddqn.Environment:
+        """The decision process on a batch. `seen` is as in `Reading`."""
+        reward, steps = self.config.reward, batch.steps
+        following = torch.cat([steps[:, 1:], steps[:, -1:]], 1)
+        delays, discounts = waiting(reward, self.points[-1], steps, following)
+        if isinstance(self.head, Committee):
+            answering = self.head.errors[batch.labels, None].expand(-1, len(self.points), -1)
+        else:
+            answering = self._answering(batch, seen)
+            seen = self.head.observe(seen, *(t.to(seen) for t in timing(reward, self.points)))
+        rewards, whole = (
+            -torch.cat([answering, delays[..., None]], 2),
+            isinstance(self.head, Committee),
         )
-        return replace(model, margins=self.calibration.margins(model))
+        return ddqn.Environment(seen, rewards, batch.reach, batch.complete, discounts, whole)
 
     def update(
         self,
@@ -157,38 +190,46 @@ class Learner:
         labels: Tensor,
         interactions: Tensor,
         progress: Progress = no_progress,
-    ) -> tuple[Head, float]:
+    ) -> tuple[Head | Committee, float]:
         """Stores interactions, and trains a copy of the head on samples from the memory."""
-        settings = self.config.learning
-        self.memory.store(interactions)
+        settings, head = self.config.learning, copy.deepcopy(self.head)
+        self.memory.store(interactions, prioritized=settings.prioritized_storing)
         shape = settings.updates, settings.batch_size
-        drawn, weights = self.memory.sample(labels, shape, settings.mu, self.random)
-        head, share = copy.deepcopy(self.head), 0.2 * settings.target_period / settings.updates
-        loss = ddqn.learn(head, environment, drawn, weights, settings, lambda: progress(share))
-        return head, loss
+        mu = settings.mu if settings.prioritized_sampling else None
+        drawn, weights = self.memory.sample(labels, shape, mu, self.random)
+        share = 1 / self.config.model.members if isinstance(head, Committee) else 0.2
 
-    def environment(self, batch: Batch, log_probabilities: Tensor) -> ddqn.Environment:
-        """The decision process on a batch, as seen through its held-out probabilities."""
-        reward, errors = self.config.reward, self.head.errors
-        time, delay = (t.to(log_probabilities) for t in timing(reward, self.points))
-        answering = torch.lerp(
-            log_probabilities.exp() @ errors, errors[batch.labels, None], REALISED
-        )
-        waiting = batch.steps.diff(append=batch.steps[:, -1:]) * step_cost(reward, self.points[-1])
-        return ddqn.Environment(
-            self.head.observe(log_probabilities, time, delay),
-            -torch.cat([answering, waiting[..., None]], 2),
-            batch.reach,
-            batch.complete,
-        )
+        def tick() -> None:
+            progress(share / math.ceil(settings.updates / settings.target_period))
 
+        if isinstance(head, Committee):
+            return head, committee.learn(
+                head, environment, drawn, weights, self._folds(), settings, self.random, tick
+            )
+        return head, ddqn.learn(head, environment, drawn.unbind(), weights.unbind(), settings, tick)
 
-@torch.no_grad()
-def _greedy_answers(
-    head: Head, environment: ddqn.Environment, batch: Batch
-) -> tuple[Tensor, Tensor]:
-    """Each run's class and step. One that was cut off is answered by then."""
-    q = head(environment.observations)
-    stops = (q.argmax(2) != environment.wait) | (environment.points() >= batch.reach[:, None])
-    point = stops.long().argmax(1, keepdim=True)
-    return q[..., :-1].argmax(2).gather(1, point)[:, 0], batch.steps.gather(1, point)[:, 0]
+    def model(self, reading: Reading, head: Head | Committee, extra: dict[str, Tensor]) -> Model:
+        batch, front, _ = reading
+        tensors = front.tensors() | {f"head.{k}": v for k, v in head.state_dict().items()} | extra
+        tensors["guard"] = guard.fit(batch.values, batch.lengths, self.points)
+        own = {k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in tensors.items()}
+        return Model(self.config.task, self.config.reward, self.points, own)
+
+    def _with_results(self, model: Model, batch: Batch, answers: Tensor, points: Tensor) -> Model:
+        """`answers` and `points` are what the memory's runs get without their own labels."""
+        steps = batch.steps.gather(1, points[:, None])[:, 0]
+        held_out, error = {}, 0.0
+        runs, classes = self.memory.runs.values(), model.task.classes
+        for run, answer, step in zip(runs, answers.tolist(), steps.tolist(), strict=True):
+            held_out[run.key] = answer, step
+            error += error_cost(model.reward, str(run.label), classes[answer]) / len(runs)
+        margins = self.calibration.margins(model)
+        return replace(model, held_out=held_out, error=error, margins=margins)
+
+    def _answering(self, batch: Batch, log_probabilities: Tensor) -> Tensor:
+        """Runs x points x classes: the cost of each answer."""
+        errors = self.head.errors
+        return torch.lerp(log_probabilities.exp() @ errors, errors[batch.labels, None], REALISED)
+
+    def _folds(self) -> Tensor:
+        return committee.folds(self.memory.runs.values(), self.config.model.members).to(self.device)

@@ -57,7 +57,7 @@ class Memory:
             interactions=max(slots, self.settings.interactions),
         )
 
-    def store(self, interactions: Tensor) -> None:
+    def store(self, interactions: Tensor, *, prioritized: bool = True) -> None:
         """Prioritized storing: class actions have slots of their own, which waits never take.
 
         Here and in `sample`, a run is named by its place in `runs`.
@@ -66,20 +66,28 @@ class Memory:
         new = torch.cat([serials[interactions[:, :1]], interactions[:, 1:]], 1)
         held = self.interactions[torch.isin(self.interactions[:, 0], serials)]
         both = torch.cat([held, new])
+        if not prioritized:
+            self.interactions = both[-self.settings.interactions :]
+            return
         waits = both[:, 2] == self.wait
         reserved = max(1, round(self.settings.class_share * self.settings.interactions))
         others = max(1, self.settings.interactions - reserved)
         self.interactions = torch.cat([both[~waits][-reserved:], both[waits][-others:]])
 
     def sample(
-        self, labels: Tensor, shape: tuple[int, int], mu: float, random: torch.Generator
+        self, labels: Tensor, shape: tuple[int, int], mu: float | None, random: torch.Generator
     ) -> tuple[Tensor, Tensor]:
         """Prioritized sampling: a share `mu` of each batch is class actions, and the runs' classes
         are balanced. The weights that come with it give the classes their true shares back.
+        Without `mu`, every interaction is as likely as any other.
 
         Call it after `store`, with the labels of `runs`. `shape` is batches x batch size.
         """
         rows = torch.searchsorted(self._serial_numbers(), self.interactions[:, 0].contiguous())
+        named = torch.cat([rows[:, None], self.interactions[:, 1:]], 1)
+        if mu is None:
+            picked = torch.randint(len(rows), shape, generator=random).to(rows.device)
+            return named[picked], torch.ones(shape, device=rows.device)
         waits = self.interactions[:, 2] == self.wait
         strata = waits * self.wait + labels[rows]
         order = strata.argsort(stable=True)
@@ -96,9 +104,7 @@ class Memory:
         drawn = first[kind, label] + (place * sizes[kind, label]).long()
         weights = sizes[kind, label] * present[kind] / sizes.sum(1)[kind]
 
-        picked = order[drawn.to(order.device)]
-        found = torch.cat([rows[picked, None], self.interactions[picked, 1:]], 2)
-        return found, weights.to(order.device)
+        return named[order[drawn.to(order.device)]], weights.to(order.device)
 
     def fill(self) -> dict[str, int]:
         """How many interactions there are of each kind of action."""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from streamagent.config import Config, Reward, Task
+from streamagent.config import Config, Learning, Reward, Task
 from streamagent.core import ddqn
 from streamagent.core.agent import decide_all
 from streamagent.core.batch import Batch
@@ -20,10 +20,20 @@ ONLINE = torch.tensor([[[-0.5, -0.5, -0.4], [-0.4, -0.6, -0.3], [-0.2, -0.8, -0.
 TARGET = torch.tensor([[[-0.5, -0.5, -0.5], [-0.1, -0.6, -0.5], [-0.4, -0.2, -0.7]]])
 
 
-def wait_targets(trace, reach=2, complete=True):
-    environment = ddqn.Environment(
-        torch.empty(0), REWARDS, torch.tensor([reach]), torch.tensor([complete])
+def environment_of(rewards, reach, complete, gamma=1.0):
+    discounts = torch.full(rewards.shape[:2], gamma)
+    return ddqn.Environment(
+        torch.empty(0), rewards, torch.tensor(reach), torch.tensor(complete), discounts
     )
+
+
+def play(environment, q, episodes, **settings):
+    random = torch.Generator().manual_seed(0)
+    return ddqn.play(environment, q, episodes, Learning(**settings), random)
+
+
+def wait_targets(trace, reach=2, complete=True, gamma=1.0):
+    environment = environment_of(REWARDS, [reach], [complete], gamma)
     table = ddqn.returns(environment, ONLINE, TARGET, trace)
     assert torch.equal(table[..., :2], REWARDS[..., :2])  # a class action ends the episode
     return table[0, :reach, 2].tolist()
@@ -41,6 +51,11 @@ def test_lambda_returns():
     assert wait_targets(trace=0.8) == pytest.approx([-0.456, -0.32])
 
 
+def test_a_discount_shrinks_what_follows_a_wait():
+    # Point 1: -0.2 + 0.5 * -0.4. Point 0: -0.1 + 0.5 * -0.5.
+    assert wait_targets(trace=0, gamma=0.5) == pytest.approx([-0.35, -0.4])
+
+
 def test_a_cut_off_run_is_bootstrapped_and_not_ended():
     # Cut off at point 1, where the online network waits: all that is known is the target's -0.5.
     assert wait_targets(0.8, reach=1, complete=False) == pytest.approx([-0.6])
@@ -49,19 +64,21 @@ def test_a_cut_off_run_is_bootstrapped_and_not_ended():
 
 
 def test_episodes_start_anywhere_and_end_at_their_first_answer():
-    environment = ddqn.Environment(
-        torch.empty(0), torch.zeros(2, 6, 3), torch.tensor([5, 2]), torch.tensor([True, False])
-    )
+    environment = environment_of(torch.zeros(2, 6, 3), [5, 2], [True, False])
     q = torch.zeros(2, 6, 3)
     q[..., 2] = 1
     q[0, 3, 1] = 2  # run 0 answers b at point 3, and must answer at its end
-    played = ddqn.play(environment, q, 1_000, 0.0, torch.Generator().manual_seed(0))
+    played = play(environment, q, 1_000, epsilon=0)
     seen, counts = played.unique(dim=0, return_counts=True)
     first = [[0, 0, 2], [0, 1, 2], [0, 2, 2], [0, 3, 1], [0, 4, 2], [0, 5, 0]]
     assert seen.tolist() == [*first, [1, 0, 2], [1, 1, 2]]
     assert counts[0] < counts[1] < counts[2] < counts[3]  # later starts join in
-    explored = ddqn.play(environment, q, 2_000, 1.0, torch.Generator().manual_seed(0))
+    explored = play(environment, q, 2_000, epsilon=1)
     assert torch.equal(explored.unique(dim=0), ddqn.every_interaction(environment))
+    from_start = play(environment, q, 1_000, epsilon=0, random_starts=False)
+    seen, counts = from_start.unique(dim=0, return_counts=True)
+    assert seen.tolist() == [*first[:4], [1, 0, 2], [1, 1, 2]]
+    assert len(set(counts[:4].tolist())) == 1
 
 
 # A sensor reads +1 or -1, and agrees with the class three times in four.

@@ -43,6 +43,16 @@ def test_sampling_draws_mu_from_class_actions_and_balances_classes():
     assert (weights * (labels == 2)).mean() == pytest.approx(0.1, abs=0.01)
 
 
+def test_without_priorities_the_oldest_go_first_and_all_are_drawn_alike():
+    memory = memory_of([0, 2], interactions=100)
+    memory.store(torch.tensor([[1, point, 1] for point in range(30)]), prioritized=False)
+    memory.store(torch.tensor([[0, point, WAIT] for point in range(90)]), prioritized=False)
+    assert memory.fill() == {"class": 10, "wait": 90}
+    drawn, labels, weights = sample(memory, mu=None)
+    assert (drawn[..., 2] != WAIT).float().mean() == pytest.approx(0.1, abs=0.01)
+    assert torch.equal(labels == 2, drawn[..., 2] != WAIT) and (weights == 1).all()
+
+
 def test_interactions_follow_their_run_and_leave_with_it():
     memory = memory_of([0, 1, 2])
     memory.store(torch.tensor([[run, 10 + run, WAIT] for run in range(3)]))
