@@ -1,5 +1,6 @@
 """What goes into the core and what comes out of it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -7,16 +8,31 @@ from typing import NamedTuple
 
 MAX_ID_LENGTH = 256
 MAX_MAGNITUDE = 1e30  # of a measured value; float32 ends at 3e38
+ABSENT = math.inf  # stands for a channel that a message leaves out; no value is this large
+
+
+class Placing(NamedTuple):
+    """How an instrument's own readings become steps."""
+
+    interval: float  # seconds
+    max_steps: int
+    merge: bool  # a channel that is ABSENT comes in another message
+    unchanged: bool  # or keeps its value
 
 
 class Measurement(NamedTuple):
-    """One step of a run. `values` is in channel order, with NaN for a missing value."""
+    """One step of a run. `values` is in channel order, with NaN for a missing value.
+
+    With `placing`, it may have a `time` and step 0, and values that are ABSENT.
+    """
 
     run_id: str
     step: int
     values: Sequence[float]
     last: bool = False
     group: str | None = None
+    time: float | None = None
+    placing: Placing | None = None
 
 
 class Label(NamedTuple):

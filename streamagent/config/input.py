@@ -1,10 +1,110 @@
 """How instruments' own messages and files are read."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
 
-from streamagent.config.base import Section
+from streamagent.config.base import Section, setting
+from streamagent.errors import InputError
+
+TimeUnit = Literal["ms", "us", "ns", "s", "min", "h"]
+Names = str | tuple[str, ...]
+
+
+def listed(names: Names) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else names
+
+
+@dataclass(frozen=True)
+class MessageMapping(Section):
+    """Where a JSON message holds a measurement. Paths are JMESPath."""
+
+    each: str | None = setting(None, "Path of an array whose items are the measurements.")
+    run_id: Names = setting((), "Paths, joined with `/`. `$key` is the Kafka key.")
+    step: str | None = setting(None, "Path of the step.")
+    time: str | None = setting(None, "Path of the time, in place of `step`.")
+    time_unit: TimeUnit = setting("s", "Of a time that is a plain number.")
+    values: dict[str, str] = field(
+        default_factory=dict, metadata={"description": "Each channel's path."}
+    )
+    channel: str | None = setting(None, "Path of the channel's name, in place of `values`.")
+    value: str | None = setting(None, "Path of that channel's value.")
+    last: str | None = setting(None, "Path that is true on a run's last measurement.")
+    group: str | None = setting(None, "Path of the name that replicates share.")
+    merge: bool = setting(False, "A step's channels come in several messages. `channel` sets it.")
+    unchanged: bool = setting(False, "A channel that is left out keeps its value.")
+
+    def __post_init__(self) -> None:
+        if not self.run_id:
+            raise InputError("needs run_id")
+        if bool(self.step) == bool(self.time):
+            raise InputError("needs either step or time")
+        if not (bool(self.channel) == bool(self.value) != bool(self.values)):
+            raise InputError("needs either values, or channel and value")
+
+
+@dataclass(frozen=True)
+class LabelMapping(Section):
+    """Where a JSON message holds a label. Paths are JMESPath."""
+
+    each: str | None = setting(None, "Path of an array whose items are the labels.")
+    run_id: Names = setting("run_id", "Paths, joined with `/`. `$key` is the Kafka key.")
+    label: str = setting("label", "Path of the class.")
+    group: str | None = setting(None, "Path of the name that replicates share.")
+
+
+@dataclass(frozen=True)
+class FileLayout(Section):
+    """Which column of a recorded-runs file holds what. Case, spaces and `_` do not matter."""
+
+    run_id: Names = setting("run_id", "Columns, joined with `/`.", min_length=1)
+    step: str | None = setting(None, "The column of steps; by default `step`.")
+    time: str | None = setting(None, "The column of times; by default `time`, if there is no step.")
+    time_unit: TimeUnit | None = setting(
+        None, "Of a plain number; by default the header's, as in `Time [min]`, or seconds."
+    )
+    label: str | None = setting(None, "The column of classes; by default `label`.")
+    group: str | None = setting(None, "The column that replicates share; by default `group`.")
+    values: dict[str, str] = field(
+        default_factory=dict, metadata={"description": "A channel's column, if named otherwise."}
+    )
+    channel: str | None = setting(None, "The column that names each row's channel.")
+    value: str | None = setting(None, "The column of that channel's values.")
+    wells: str = setting(
+        r"([A-Z]|A[A-F])\d\d?|(well ?)?\d{1,4}",
+        "Without a run id column, each column whose name matches this pattern is a run.",
+    )
+    labels: Path | None = setting(None, "A file of labels: a table, or a plate map.")
+    decimal: Literal["point", "comma"] | None = setting(None, "Settles a number such as 1,234.")
+    encoding: str = setting("utf-8", "Of text files, such as cp1252 or utf-16.")
+    sheet: str | None = setting(None, "The workbook's sheet, if several hold runs.")
+
+    def __post_init__(self) -> None:
+        if self.step and self.time:
+            raise InputError("takes step or time, not both")
+        if bool(self.channel) != bool(self.value):
+            raise InputError("takes channel and value together")
+        try:
+            re.compile(self.wells)
+            "".encode(self.encoding)
+        except re.error as error:
+            raise InputError(f"wells is not a regular expression: {error}") from None
+        except (LookupError, UnicodeError):
+            raise InputError(f"there is no encoding {self.encoding!r}") from None
 
 
 @dataclass(frozen=True)
 class Input(Section):
     """How messages and files that are not in the native form are read."""
+
+    interval_seconds: float | None = setting(
+        None, "The time from one step to the next, for readings that have times.", ge=1e-6
+    )
+    measurements: MessageMapping | None = setting(None, "Maps an instrument's own messages.")
+    labels: LabelMapping | None = setting(None, "Maps a lab system's own label messages.")
+    file: FileLayout = FileLayout()
+
+    def __post_init__(self) -> None:
+        if self.measurements and self.measurements.time and not self.interval_seconds:
+            raise InputError("measurements.time needs interval_seconds")

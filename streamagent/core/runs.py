@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamagent.core.placing import Placer, overlay
 from streamagent.errors import InputError
-from streamagent.messages import Decision, Measurement
+from streamagent.messages import ABSENT, Decision, Measurement
 
 SEEDED = "\0"  # starts the id of a run that came with a model, so that a new run may reuse it
 Values = NDArray[np.float32]  # channels x steps, with NaN for a missing value
@@ -48,6 +49,7 @@ class Run:
     prefix: "array[float]" = field(default_factory=lambda: array("f"))  # step after step
     length: int = 0  # steps in the prefix
     ahead: dict[int, "array[float]"] = field(default_factory=dict)  # steps beyond a gap
+    placer: Placer | None = None  # if its messages are an instrument's own
     final: int = 0  # the last step, once it is known
     conflicts: int = 0  # messages that contradicted the run
     reused: bool = False  # another run has begun under this id
@@ -77,14 +79,22 @@ class Run:
 
     def add(self, measurement: Measurement, window: int) -> None:
         """Takes a measurement. After `window` later steps, an absent one counts as missing."""
-        _, step, values, last, group = measurement
+        _, step, values, last, group, time, placing = measurement
         if self.reused:
             raise InputError(self._reuse())
+        if placing:
+            held = [math.nan] * self.channels
+            self.placer = self.placer or Placer(placing.merge, placing.unchanged, held)
+            if time is not None:
+                step = self.placer.step(time, placing)
+                last = last or step == placing.max_steps
         if self.final and step > self.final:
             raise self._conflict(step, f"step {step} lies past the run's end at {self.final}")
         if last and step < (latest := max(self.ahead, default=self.length)):
             raise self._conflict(step, f"step {step} is marked last, but step {latest} has come")
-        if step == self.length + 1:
+        if self.placer:
+            self._place(self.placer, step, array("f", values), time)
+        elif step == self.length + 1:
             self.prefix.extend(values)
             self.length = step
         elif step <= self.length or step in self.ahead:
@@ -97,7 +107,7 @@ class Run:
             self.group = group
         if self.ahead:
             self._join()
-            while len(self.ahead) > window:
+            while self.ahead and self._overdue(window):
                 self.skip_gap()
 
     def gap(self) -> int:
@@ -105,23 +115,68 @@ class Run:
         return min(self.ahead) - self.length - 1
 
     def skip_gap(self) -> None:
-        gap = self.gap()
-        self.prefix.extend(array("f", [math.nan]) * (gap * self.channels))
-        self.length += gap
+        """Stops waiting for the absent steps or, if there are none, for a step's other channels."""
+        if gap := self.gap():
+            filler = self.placer.held if self.placer else [math.nan] * self.channels
+            self.prefix.extend(array("f", filler) * gap)
+            self.length += gap
+        else:
+            self._advance()
         self._join()
 
+    def _overdue(self, window: int) -> bool:
+        if self.placer is None:
+            return len(self.ahead) > window
+        # Where only changes are sent, a long gap is a quiet spell and no sign of a stray step.
+        quiet = self.placer.unchanged and self.gap() > window
+        return quiet or len(self.ahead) > max(window, self.placer.merge)
+
     def _join(self) -> None:
-        while (row := self.ahead.pop(self.length + 1, None)) is not None:
-            self.prefix.extend(row)
-            self.length += 1
+        merge = self.placer is not None and self.placer.merge
+        while (row := self.ahead.get(self.length + 1)) and not (merge and ABSENT in row):
+            self._advance()
+
+    def _advance(self) -> None:
+        self.length += 1
+        row = self.ahead.pop(self.length)
+        self.prefix.extend(self.placer.close(self.length, row) if self.placer else row)
+
+    def _row(self, step: int) -> "array[float]":
+        return (
+            self.ahead.get(step) or self.prefix[(step - 1) * self.channels : step * self.channels]
+        )
 
     def _repeat(self, step: int, row: "array[float]") -> None:
-        held = self.ahead.get(step) or self.prefix[(step - 1) * len(row) : step * len(row)]
+        held = self._row(step)
         if np.array_equal(held, row, equal_nan=True):
             return
         if np.isnan(held).all():
             raise InputError(f"step {step} came too late: it already counts as missing")
         raise self._conflict(step, f"step {step} came before, with other values")
+
+    def _place(self, placer: Placer, step: int, row: "array[float]", time: float | None) -> None:
+        """A reading that is given again changes nothing, however far the run has come since."""
+        onward = time is not None and time >= placer.clock
+        is_open = step > self.length and (placer.merge or step not in self.ahead)
+        first = self._row(step) or row
+        if is_open:
+            first = array("f", overlay(first, row))
+        pairs = zip(first, row, strict=True)
+        others = [a for a, b in pairs if b not in (a, ABSENT) and not (a != a and b != b)]
+        if others and not placer.crowded:
+            lacked = all(math.isnan(value) or value == ABSENT for value in others)
+            if (step > 1 and not onward) if placer.unchanged else lacked:
+                raise InputError(
+                    f"step {step} is already settled without this value"
+                    " (input.measurements.merge, stream.gap_seconds)"
+                )
+            if not onward:
+                raise self._conflict(step, f"step {step} came before, with other values")
+            placer.crowded = True
+        if is_open:
+            self.ahead[step] = first
+        if onward and time is not None:
+            placer.advance(time, step, row, self.length)
 
     def _conflict(self, step: int, cause: str) -> InputError:
         """One contradiction is a bad message; a second, or a new step 1, is another run."""

@@ -36,7 +36,9 @@ class Decoder(Generic[T]):
         self._item = msgspec.json.Decoder(shape).decode
         self._convert = convert
 
-    def __call__(self, data: bytes | None) -> Sequence[tuple[bytes, T | InputError]]:
+    def __call__(
+        self, data: bytes | None, key: bytes | None = None
+    ) -> Sequence[tuple[bytes, T | InputError]]:
         """Each item's own bytes, and what they mean."""
         if not data:
             return [(b"", InputError("the message is empty"))]
@@ -102,7 +104,7 @@ def label_decoder() -> Decoder[Label]:
 
 
 def measurement_message(measurement: Measurement, channels: Sequence[str]) -> Outgoing:
-    run_id, step, values, last, group = measurement
+    run_id, step, values, last, group, *_ = measurement
     body = {"run_id": run_id, "step": step, "values": dict(zip(channels, values, strict=True))}
     if last:
         body["last"] = True

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML
@@ -13,6 +13,7 @@ from ruamel.yaml.error import YAMLError
 
 from streamagent.config import Config
 from streamagent.errors import InputError
+from streamagent.io.mapping import compile_paths
 
 _ADAPTER = TypeAdapter(Config)
 
@@ -54,10 +55,17 @@ def read_settings(path: Path | None, overrides: Sequence[str] | None) -> dict[st
 
 def config_from(settings: Mapping[str, Any]) -> Config:
     try:
-        return _ADAPTER.validate_python(_without_empty_sections(settings, Config()))
+        config = _ADAPTER.validate_python(_without_empty_sections(settings, Config()))
     except ValidationError as error:
         problems = dict.fromkeys(_explain(problem) for problem in error.errors())
         raise InputError("invalid configuration:\n  " + "\n  ".join(problems)) from None
+    for key in ("measurements", "labels"):
+        try:
+            if mapping := getattr(config.input, key):
+                compile_paths(mapping)
+        except InputError as error:
+            raise InputError(f"invalid configuration:\n  input.{key}.{error}") from None
+    return config
 
 
 def schema() -> dict[str, Any]:
@@ -91,9 +99,10 @@ def _explain(problem: Mapping[str, Any]) -> str:
     path = [str(part) for part in problem["loc"]]
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "unexpected_keyword_argument":
-        section: Any = Config()
+        section: Any = Config
         for name in path[:-1]:
-            section = getattr(section, name, None)
+            kind = get_type_hints(section).get(name)
+            section = next(filter(is_dataclass, (kind, *get_args(kind))), object)
         known = [field.name for field in fields(section)] if is_dataclass(section) else []
         close = difflib.get_close_matches(path[-1].lower(), known, 1)
         message = "unknown key; " + (f"did you mean {close[0]}?" if close else f"known: {known}")

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from streamagent.config import Task
+from streamagent.core.placing import Placer
 from streamagent.core.runs import Example
 from streamagent.errors import InputError
 from streamagent.messages import Decision
@@ -32,6 +33,7 @@ class Block(Struct, tag=True):
     trail: bytes
     config_hash: str
     recorded: int
+    placer: Placer | None = None
 
 
 class Retired(Struct, tag=True):

@@ -14,7 +14,7 @@ import structlog
 from streamagent.core.agent import Agent
 from streamagent.core.runs import Run
 from streamagent.errors import InputError
-from streamagent.io import codec
+from streamagent.io import codec, mapping
 from streamagent.io.bus import DAY, Claim, Offsets, Outgoing, Record, Topic
 from streamagent.messages import Measurement
 from streamagent.service.ledger import Ledger
@@ -36,7 +36,7 @@ class Decider:
 
     def __init__(self, setup: Setup, claim: Claim, metrics: DeciderMetrics, watch: Watch) -> None:
         config, self.claim, self.metrics, self.watch = setup.config, claim, metrics, watch
-        self.decode = codec.measurement_decoder(config.task)
+        self.decode = mapping.measurement_decoder(config.task, config.input)
         self.agent, self.ledger = Agent(config), Ledger(config.task)
         self._use(setup)
         watch.runs = self.agent.runs
@@ -80,7 +80,7 @@ class Decider:
         observe, decode, retired = self.agent.observe, self.decode, self.ledger.retired
         needs_key = self.claim.partitions > 1
         for record in records:
-            for original, item in decode(record.value):
+            for original, item in decode(record.value, record.key):
                 try:
                     if not isinstance(item, Measurement):
                         raise item
@@ -97,7 +97,7 @@ class Decider:
                     continue
                 arrivals.append((run, run.length, record.timestamp))
                 if run.decision is not None and run.decision.stop:
-                    self.after_stop += item.step > run.decision.step
+                    self.after_stop += (item.step or run.length) > run.decision.step
         self.changed.update(run for run, _, _ in arrivals)
         self.accepted += len(arrivals)
         return arrivals

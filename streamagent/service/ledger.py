@@ -59,7 +59,7 @@ class Ledger:
         run.ahead = {step: array("f", row) for step, row in block.ahead.items()}
         run.final, run.conflicts, run.reused = block.final, block.conflicts, block.reused
         run.looked, run.decision, run.seen = block.looked, block.decision, block.seen
-        run.trail, run.config_hash = block.trail, block.config_hash
+        run.trail, run.config_hash, run.placer = block.trail, block.config_hash, block.placer
         self._recorded[run_id] = block.recorded
         return run
 
@@ -68,10 +68,11 @@ class Ledger:
         ahead = {step: row.tobytes() for step, row in run.ahead.items()}
         status = run.final, run.conflicts, run.reused, run.looked, run.group, run.decision, run.seen
         recorded, size = self._recorded.get(run.run_id, 0), BLOCK_STEPS * self.channels
+        audit = run.trail, run.config_hash
         first = self._saved.get(run.run_id, 0) // BLOCK_STEPS
         for index in range(first, run.length // BLOCK_STEPS + 1):
             values = run.prefix[index * size : (index + 1) * size].tobytes()
-            block = Block(self.shape, values, ahead, *status, run.trail, run.config_hash, recorded)
+            block = Block(self.shape, values, ahead, *status, *audit, recorded, run.placer)
             yield _change(run.run_id, index, pack(block), run.partition)
         self._saved[run.run_id] = run.length
 

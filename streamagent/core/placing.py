@@ -1,0 +1,70 @@
+"""Places readings that have a time in place of a step, or hold only some of the channels.
+
+A reading goes to the nearest step, and each channel of a step keeps the first one that it gets.
+Nothing is interpolated, so no later reading changes a step.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamagent.errors import InputError
+from streamagent.messages import ABSENT, Placing
+
+Seconds = TypeVar("Seconds", float, NDArray[np.float64])
+
+
+def step_at(elapsed: Seconds, interval: float) -> Seconds:
+    """The nearest step, where a run's first reading is step 1. Halfway goes to the later step.
+
+    The margin makes halfway the same for times since 1970 as for times since the run began.
+    """
+    return (elapsed / interval + 1.5001) // 1
+
+
+def overlay(row: Sequence[float], under: Sequence[float]) -> list[float]:
+    return [below if value == ABSENT else value for value, below in zip(row, under, strict=True)]
+
+
+@dataclass(slots=True)
+class Placer:
+    """What a run remembers in order to place its readings. It is stored with the run."""
+
+    merge: bool
+    unchanged: bool
+    held: list[float]  # what a channel that is left out is worth after the prefix
+    origin: float | None = None  # the first reading's time
+    clock: float = -math.inf  # the latest reading's time
+    crowded: bool = False  # readings come more often than steps
+    latest: dict[int, list[float]] = field(default_factory=dict)  # in steps beyond the prefix
+
+    def step(self, time: float, placing: Placing) -> int:
+        if self.origin is None:
+            self.origin = time
+        elapsed = time - self.origin
+        if not 1 <= (step := step_at(elapsed, placing.interval)) <= placing.max_steps:
+            raise InputError(
+                f"the reading lies {elapsed:g} s from its run's first, outside steps 1 to"
+                f" {placing.max_steps} (task.max_steps, input.interval_seconds, time_unit);"
+                " a new run needs its own id"
+            )
+        return int(step)
+
+    def advance(self, time: float, step: int, row: Sequence[float], length: int) -> None:
+        """Takes the newest reading. A change counts for later steps, even if its own was taken."""
+        self.clock = time
+        if self.unchanged and step > length:
+            self.latest[step] = overlay(row, self.latest.get(step, row))
+        elif self.unchanged and step == length:
+            self.held = overlay(row, self.held)
+
+    def close(self, step: int, row: Sequence[float]) -> list[float]:
+        """The values with which a step joins the prefix."""
+        values = overlay(row, self.held)
+        if self.unchanged:
+            self.held = overlay(self.latest.pop(step, row), values)
+        return values
