@@ -100,9 +100,7 @@ def shuffled_labels(stream: Stream) -> None:
     for _ in replay.play(mixed + stream.take(300)):
         if replay.models.live is not live:
             costs.append(cost(live := replay.models.live, test))
-    print(
-        f"200 shuffled labels: the cost on clean runs rose by at most {max(costs) / costs[0] - 1:.1%}"
-    )
+    print(f"200 shuffled labels: cost on clean runs up {max(costs) / costs[0] - 1:.1%} at worst")
 
 
 CASES: dict[str, Callable[[Stream], None]] = {
