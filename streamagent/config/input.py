@@ -8,7 +8,7 @@ from typing import Literal
 from streamagent.config.base import Section, setting
 from streamagent.errors import InputError
 
-TimeUnit = Literal["ms", "us", "ns", "s", "min", "h"]
+TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "d"]
 Names = str | tuple[str, ...]
 
 

@@ -8,7 +8,7 @@ from streamagent.errors import InputError
 
 # A word (OVRFLW, Undetermined), a spreadsheet's error (#DIV/0!) or a bound (>4.0) is no reading.
 NO_READING = r"^(\D*|[#<>].*)$"
-SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
+SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86_400.0}
 ISO_DATE = r"^\d{4}-\d\d-\d\d"
 
 _DURATION = re.compile(r"(?:(\d{1,5})[. ])?(\d{1,6}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")

@@ -205,10 +205,17 @@ def test_readings_are_placed_by_time_and_not_by_row(read, header, times):
     assert "3 of 7 steps have no reading" in read.notes[0]
 
 
-def test_a_step_keeps_its_first_reading_and_empty_rows_start_no_run(read):
-    text = "run_id,time,od\n" + "A1,0:00:00,\n" * 200 + "A1,9000,1\nA1,9640,3\nA1,9590,2\n"
-    assert read(text, EVERY_TEN_MINUTES)["A1"][1] == [[1, 2]]
+def test_a_step_keeps_its_first_reading_and_only_a_first_empty_row_counts(read):
+    text = "run_id,time,od\nA1,8400,\nA1,9000,1\nA1,9640,3\nA1,9590,2\n"
+    aborted = "A1,0:00:00,\nA2,0:00:00,\n" * 200
+    assert read(text + aborted, EVERY_TEN_MINUTES) == {"A1": (None, [[None, 1, 2]])}
     assert "1 readings fall on a step that has an earlier one" in read.notes[0]
+
+
+def test_times_that_cannot_be_seconds_need_their_unit(read):
+    with pytest.raises(InputError, match=r"input\.file\.time_unit"):
+        read("time,A1\n0,1\n10,2\n", EVERY_TEN_MINUTES)
+    assert read(None, EVERY_TEN_MINUTES, "input.file.time_unit=min")["A1"][1] == [[1, 2]]
 
 
 def test_special_values_are_missing_and_counted(read):
@@ -250,6 +257,7 @@ def test_a_number_that_could_mean_two_things(read, cell, point, comma):
         (CLEAN.replace("0.25", "1e300"), "line 3.*beyond"),
         (CLEAN.replace("0.25", '"0.25'), "line 3: a quote"),
         (CLEAN.replace("007", "7" * 300), "line 6.*256"),
+        (CLEAN + "Total,7,,2.4,9\n", "line 7.*totals"),
         (CLEAN + "Total,,,2.4,9\n", "line 7"),
         ("run_id,step,label\nA1,1,x", "no column of numbers"),
         ("time,A1\n0,1\n300,2", "input.interval_seconds; its readings are about 300 s"),

@@ -131,6 +131,7 @@ def time_unit(name: str, layout: FileLayout) -> str | None:
     """The configured unit, or the one in a header such as `Time [min]`."""
     for unit, words in (
         ("ms", "ms|msec"),
+        ("s", "s|sec|seconds"),
         ("min", "min|mins|minutes"),
         ("h", "h|hrs?|hours|hh:mm"),
         ("min", "mm:ss"),

@@ -1,5 +1,7 @@
 """Places a file's readings on their runs' steps. A step keeps the first reading that it gets."""
 
+import re
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -9,6 +11,7 @@ from streamagent.config.task import MAX_STEPS
 from streamagent.core.placing import step_at
 from streamagent.core.runs import Example
 from streamagent.errors import InputError
+from streamagent.io.recordings.cells import time_unit
 from streamagent.io.recordings.columns import Columns
 from streamagent.io.recordings.rows import Index, Rows
 
@@ -57,10 +60,7 @@ def place(rows: Rows, columns: Columns, config: Config, notes: list[str]) -> lis
 def _steps(rows: Rows, columns: Columns, config: Config) -> NDArray[np.int64]:
     steps, limit = rows.position, config.task.max_steps or MAX_STEPS
     if columns.timed:
-        if (interval := config.input.interval_seconds) is None:
-            gaps = np.diff(np.unique(rows.position[rows.run == 0]))
-            hint = f"; its readings are about {np.median(gaps):g} s apart" if len(gaps) else ""
-            raise InputError(f"{rows.table.path} has times: set input.interval_seconds{hint}")
+        interval = _interval(rows, columns, config)
         origins = np.full(len(rows.names), np.inf)
         np.minimum.at(origins, rows.run, rows.position)
         steps = step_at(rows.position - origins[rows.run], interval)
@@ -71,6 +71,23 @@ def _steps(rows: Rows, columns: Columns, config: Config) -> NDArray[np.int64]:
     if columns.timed:
         problem += "; check input.interval_seconds and input.file.time_unit"
     raise rows.table.error(rows.in_table(row), columns.position, problem)
+
+
+def _interval(rows: Rows, columns: Columns, config: Config) -> float:
+    table, interval = rows.table, config.input.interval_seconds
+    gaps = np.diff(np.unique(rows.position[rows.run == 0]))
+    spacing = float(np.median(gaps)) if len(gaps) else None
+    if interval is None:
+        hint = f"; its readings are about {spacing:g} s apart" if spacing else ""
+        raise InputError(f"{table.path} has times: set input.interval_seconds{hint}")
+    first = str(table[columns.position][0])
+    bare = not re.search("[:a-z]", first) and not time_unit(
+        table.header[columns.position], config.input.file
+    )
+    if bare and spacing and spacing * 30 < interval:
+        problem = f"times only {spacing:g} apart may not be seconds: set input.file.time_unit"
+        raise table.error(0, columns.position, problem)
+    return interval
 
 
 def _scatter(

@@ -16,6 +16,8 @@ from streamagent.io.recordings.columns import Columns
 from streamagent.io.recordings.table import NoRowsError, Table, plain
 from streamagent.messages import MAX_ID_LENGTH
 
+SUMMARIES = ("total", "totals", "sum", "mean", "average")
+
 Index = NDArray[np.integer]
 
 
@@ -41,9 +43,8 @@ def read_rows(table: Table, columns: Columns, config: Config, notes: list[str]) 
     if count := numbers.special.total():
         kinds = ", ".join(f"{text[:20]} ({n:,})" for text, n in numbers.special.most_common(5))
         notes.append(f"{count:,} cells hold no number and count as missing: {kinds}")
-    if columns.timed or columns.wells:  # an aborted read leaves rows that have only a time
-        held = pl.DataFrame([values[column] for column in columns.wells or values])
-        filled = held.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+    if columns.timed or columns.wells:
+        filled = _filled(table, columns, [values[column] for column in columns.wells or values])
         if not filled.all():
             table, position = table.keep(filled), position.filter(filled)
             values = {column: series.filter(filled) for column, series in values.items()}
@@ -57,6 +58,17 @@ def read_rows(table: Table, columns: Columns, config: Config, notes: list[str]) 
         return Rows(table, names, run, position.to_numpy(), dict(channels))
     named = _by_channel(table, columns.channel, values[columns.value], config)
     return Rows(table, names, run, position.to_numpy(), dict(named))
+
+
+def _filled(table: Table, columns: Columns, values: list[pl.Series]) -> pl.Series:
+    """An aborted read leaves rows with only a time. Only a run's first row counts when empty."""
+    filled = pl.DataFrame(values).select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+    if filled.all():
+        return filled
+    run = cells.distinct(table, columns.run_id)[0] if columns.run_id else 0
+    rows = pl.DataFrame({"filled": filled, "run": run})
+    starts = pl.col("run").is_first_distinct() & pl.col("filled").any().over("run")
+    return rows.select(pl.col("filled") | starts).to_series()
 
 
 def _placed(
@@ -116,6 +128,8 @@ def _runs(table: Table, columns: Columns) -> tuple[pl.DataFrame, Index]:
     )
     for row in kinds["row"].filter(kinds["run_id"].str.len_chars() > MAX_ID_LENGTH).head(1):
         raise table.error(row, columns.run_id[0], f"a run id has over {MAX_ID_LENGTH} characters")
+    if kinds["row"][-1] == len(codes) - 1 > 0 and kinds["run_id"][-1].lower() in SUMMARIES:
+        raise table.error(len(codes) - 1, columns.run_id[0], "a row of totals is no run: remove it")
     if kinds["run_id"].n_unique() == kinds.height:
         return kinds.drop("row"), codes
 
