@@ -209,7 +209,7 @@ def test_a_step_keeps_its_first_reading_and_only_a_first_empty_row_counts(read):
     text = "run_id,time,od\nA1,8400,\nA1,9000,1\nA1,9640,3\nA1,9590,2\n"
     aborted = "A1,0:00:00,\nA2,0:00:00,\n" * 200
     assert read(text + aborted, EVERY_TEN_MINUTES) == {"A1": (None, [[None, 1, 2]])}
-    assert "1 readings fall on a step that has an earlier one" in read.notes[0]
+    assert "has an earlier one are left out, 1 in all" in read.notes[0]
 
 
 def test_times_that_cannot_be_seconds_need_their_unit(read):
@@ -222,7 +222,7 @@ def test_special_values_are_missing_and_counted(read):
     words = ["OVRFLW", "Over", "Invalid", "Undetermined", "OVRFLW", "#DIV/0!", ">4.0", "inf"]
     rows = [f"A1,{step},{word},OVRFLW" for step, word in enumerate([*words, "0.5"], 1)]
     assert read("\n".join(["run_id,step,a,b", *rows]))["A1"][1] == [[None] * 8 + [0.5], [None] * 9]
-    assert read.notes[0].startswith("17 cells hold no number and count as missing: OVRFLW (11)")
+    assert "count as missing, 17 in all: OVRFLW (11)" in read.notes[0]
 
 
 @pytest.mark.parametrize(

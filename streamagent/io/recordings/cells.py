@@ -66,7 +66,7 @@ class Numbers:
             numbers = cells.cast(kind, strict=False)
         else:
             numbers = cells.str.replace(",", ".", literal=True).cast(kind, strict=False)
-            doubtful = cells.str.contains_any(["."] if self.decimal else [".", ","])
+            doubtful = cells.str.contains(r"\." if self.decimal else "[.,]")
             numbers = numbers.set(doubtful.fill_null(False), None)
         rows = (cells.is_not_null() & ~(numbers.abs() <= MAX_MAGNITUDE).fill_null(False)).arg_true()
         if rows.is_empty():

@@ -107,8 +107,8 @@ def assign(table: Table, config: Config) -> Columns:
         channels = _channels(table, config, others, wide=bool(wells))
     elif wells:
         raise InputError(f"{table.path}: input.file.channel needs a column of run ids")
-    used = set(channels.values())
-    unused = [header[c] for c in free if c not in used and not config.task.channels]
+    guessed = channel is None and not (config.task.channels or layout.values)
+    unused = [header[c] for c in free if guessed and c not in channels.values()]
     return Columns(
         position, step is None, run_id, wells, label, group, channels, channel, value, unused
     )

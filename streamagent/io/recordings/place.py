@@ -40,7 +40,7 @@ def place(rows: Rows, columns: Columns, config: Config, notes: list[str]) -> lis
             surplus = max(surplus, _scatter(channel, slots, which, cells, rows, columns))
     if surplus and columns.timed:
         notes.append(
-            f"{surplus:,} readings fall on a step that has an earlier one, and are left out"
+            f"readings on a step that has an earlier one are left out, {surplus:,} in all"
             " (input.interval_seconds)"
         )
     if len(slots) < ends[-1] and (empty := int(np.isnan(values).all(0).sum())):

@@ -42,7 +42,7 @@ def read_rows(table: Table, columns: Columns, config: Config, notes: list[str]) 
     values = {column: numbers.read(table, column) for column in columns.numeric}
     if count := numbers.special.total():
         kinds = ", ".join(f"{text[:20]} ({n:,})" for text, n in numbers.special.most_common(5))
-        notes.append(f"{count:,} cells hold no number and count as missing: {kinds}")
+        notes.append(f"cells that hold no number count as missing, {count:,} in all: {kinds}")
     if columns.timed or columns.wells:
         filled = _filled(table, columns, [values[column] for column in columns.wells or values])
         if not filled.all():

@@ -7,6 +7,7 @@ import io
 import zlib
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from streamagent.errors import InputError
 
 MAX_BYTES = 2 << 30
 HEAD_BYTES = 1 << 20
+PART = 64 << 20
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
@@ -53,7 +55,7 @@ def open_sheets(path: Path, layout: FileLayout, *, growing: bool = False) -> dic
 
 def read_text(path: Path, encoding: str, *, growing: bool = False) -> bytes:
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
+        data = b"".join(islice(iter(lambda: file.read(PART), b""), MAX_BYTES // PART + 1))
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} unpacks to over the limit of {MAX_BYTES >> 30} GiB")
     return _as_utf8(path, data, encoding, growing=growing)
