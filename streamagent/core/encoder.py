@@ -19,11 +19,16 @@ BANKS = SIGNALS * DILATIONS  # the kernels of a bank read the same taps
 BANK_KERNELS = 8
 BANK_CHANNELS = 12
 KERNELS = BANKS * BANK_KERNELS
-THRESHOLDS = 2
-# Per kernel: the largest, smallest and latest output; then the share of outputs above each
-# threshold, the distance from the first, and the output, each as a plain and as a recent mean.
-STATISTICS = 3 + 2 * (THRESHOLDS + 2)
-FEATURES = STATISTICS * KERNELS
+THRESHOLDS = 3
+TIE = 1e-3  # a margin in comparisons, so that rounding settles no tie
+# Statistics per kernel, in three families that each get a read-out. Means are over the whole run,
+# or "recent" with weights that grow as the cube of the step.
+#   sizes:  largest, smallest, mean distance from threshold 0, mean output where its bank's highest
+#   shares: above each threshold, and where its bank's lowest
+#   recent: above thresholds 1 and 2, distance from threshold 0, output; and the latest output
+FAMILIES = (4 * KERNELS, 4 * KERNELS, 5 * KERNELS)
+FEATURES = sum(FAMILIES)
+STATISTICS = FEATURES // KERNELS
 STRIDE = 16  # steps convolved at once
 CHUNK = 64  # runs convolved at once on a CPU, so that the work stays in its cache
 
@@ -76,7 +81,7 @@ class Encoder(NamedTuple):
             samples.append(encoder._convolve(encoder._signals(levels[run, None]), step, step + 1))
         pick = torch.randint(len(samples), (THRESHOLDS, KERNELS), generator=random)
         drawn = torch.cat(samples)[:, 0].gather(0, pick.to(values.device))
-        return encoder._replace(thresholds=drawn + 1e-3)  # so that rounding settles no tie
+        return encoder._replace(thresholds=drawn + TIE)
 
     def levels(self, values: Tensor) -> Tensor:
         """Standardised values, with nothing missing."""
@@ -120,7 +125,9 @@ class Encoder(NamedTuple):
         index = (steps - self.lags[..., None]).clamp_min(0) + self.rows[..., None] * width
         taps = signals.view(-1, runs).index_select(0, index.flatten())
         outputs = torch.bmm(self.weights, taps.view(BANKS, -1, (end - start) * runs))
-        return outputs.view(KERNELS, -1, runs).permute(2, 1, 0).contiguous()
+        return (
+            outputs.view(BANKS, BANK_KERNELS, -1, runs).permute(3, 2, 1, 0).contiguous().flatten(2)
+        )
 
     def _pool(self, state: Tensor, outputs: Tensor, lengths: Tensor, start: int) -> Tensor:
         runs, count, _ = outputs.shape
@@ -128,19 +135,29 @@ class Encoder(NamedTuple):
         alive = steps <= lengths[:, None]
         so_far = lengths.clamp_max(start + count)
         final = (so_far - start - 1).clamp_min(0)[:, None, None].expand(-1, 1, KERNELS)
-        latest = torch.where(alive[:, :1, None], outputs.gather(1, final), state[:, 2:3])
+        latest = torch.where(alive[:, :1, None], outputs.gather(1, final), state[:, -1:])
         outputs = torch.where(alive[..., None], outputs, latest)
         largest = torch.maximum(state[:, :1], outputs.amax(1, keepdim=True))
         smallest = torch.minimum(state[:, 1:2], outputs.amin(1, keepdim=True))
 
-        above = outputs[:, :, None] - self.thresholds
-        terms = torch.cat([above.sign(), above[:, :, :1].abs(), outputs[:, :, None]], 2).flatten(2)
+        above = (outputs[:, :, None] > self.thresholds).to(outputs.dtype)
+        banks = outputs.view(runs, count, BANK_KERNELS, BANKS)
+        highest = (banks * (banks > banks.amax(2, keepdim=True) - TIE)).view(runs, count, 1, -1)
+        lowest = (banks < banks.amin(2, keepdim=True) + TIE).view(runs, count, 1, -1)
+        distance = (outputs - self.thresholds[0]).abs_()[:, :, None]
+        whole = torch.cat([distance, highest, above, lowest], 2)
+        recent = torch.cat([above[:, :, 1:], distance, outputs[:, :, None]], 2)
         n = so_far.to(state.dtype)[:, None]
-        plain, recent = alive / n, alive * steps**3 / (n * (n + 1) / 2) ** 2  # the sum of cubes
-        shares = torch.stack([plain, recent], 1)
-        means = state[:, 3:].reshape(runs, 2, -1) * (1 - shares.sum(2, keepdim=True))
-        means = torch.baddbmm(means, shares, terms).view(runs, -1, KERNELS)
-        return torch.cat([largest, smallest, latest, means], 1)
+        cubes = (n * (n + 1) / 2) ** 2
+        means = _mean(state[:, 2:8], whole, alive / n)
+        recent_means = _mean(state[:, 8:12], recent, alive * steps**3 / cubes)
+        return torch.cat([largest, smallest, means, recent_means, latest], 1)
+
+
+def _mean(before: Tensor, terms: Tensor, shares: Tensor) -> Tensor:
+    """A running mean, after terms (runs x steps x ...) that have these shares of the new whole."""
+    kept = before.flatten(1)[:, None] * (1 - shares.sum(1))[:, None, None]
+    return kept.baddbmm_(shares[:, None], terms.flatten(2)).view_as(before)
 
 
 def _forms(levels: Tensor) -> list[Tensor]:
@@ -148,11 +165,11 @@ def _forms(levels: Tensor) -> list[Tensor]:
 
 
 def _draw_kernels(channels: int, steps: float, random: torch.Generator) -> list[Tensor]:
-    """Zero-mean kernels, each over a few channels; the widest spans most of a typical run."""
+    """Zero-mean kernels, each over a few channels; the widest spans more than a typical run."""
     width = min(channels, BANK_CHANNELS)
     picked = torch.rand(BANKS, channels, generator=random).argsort(1)[:, :width]
     rows = picked + channels * (torch.arange(BANKS) // DILATIONS)[:, None]
-    dilations = (max(1.0, steps / 10) ** torch.linspace(0, 1, DILATIONS)).round().long()
+    dilations = (max(1.0, steps / 5) ** torch.linspace(0, 1, DILATIONS)).round().long()
     lags = dilations.repeat(SIGNALS)[:, None] * torch.arange(TAPS)
 
     weights = torch.randn(BANKS, BANK_KERNELS, width, TAPS, generator=random)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from streamagent.config import Reward
 from streamagent.core import readout
@@ -32,15 +33,24 @@ class Readouts(NamedTuple):
         return cls(encoder, signs, readouts), held_out
 
     def look(
-        self, points: tuple[int, ...], values: Tensor, lengths: Tensor, state: Tensor | None
+        self,
+        points: tuple[int, ...],
+        point: int,
+        values: Tensor,
+        lengths: Tensor,
+        state: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
-        """Log-probabilities and the state at the last of `points`, from the state before it."""
-        levels, point, edges = self.encoder.levels(values), len(points) - 1, (0, *points)
+        """Log-probabilities and the state at a point, from the state at the one before."""
+        levels, edges = self.encoder.levels(values), (0, *points)
         for p in range(0 if state is None else point, point):
             state = self.encoder.advance(state, levels, lengths, edges[p], edges[p + 1])
         state = self.encoder.advance(state, levels, lengths, edges[point], edges[point + 1])
-        so_far = course(levels, points)
-        return self.readouts[point].log_probabilities(state, so_far, self.signs), state
+        so_far = course(levels, points[: point + 1])
+        beliefs = self.readouts[point].log_probabilities(state, so_far, self.signs)
+        if (ended := lengths < points[point]).any():
+            whole = course(pad(levels[ended], (0, points[-1] - points[point]), "replicate"), points)
+            beliefs[ended] = self.readouts[-1].log_probabilities(state[ended], whole, self.signs)
+        return beliefs, state
 
     def tensors(self) -> dict[str, Tensor]:
         parts = {"encoder": self.encoder._asdict()}
@@ -80,6 +90,6 @@ class Network:
         self, point: int, values: Tensor, lengths: Tensor, state: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Log-probabilities, Q-values and the state."""
-        beliefs, state = self.readouts.look(self.points[: point + 1], values, lengths, state)
+        beliefs, state = self.readouts.look(self.points, point, values, lengths, state)
         q = self.head(self.head.observe(beliefs, self.time[point], self.delay[point]))
         return beliefs, q, state

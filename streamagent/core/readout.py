@@ -1,9 +1,12 @@
 """Class probabilities at each decision point.
 
-One linear read-out on the encoder's features is blended with three Gaussian-kernel read-outs,
-which compare a run with reference runs: by those features, by its curve so far, and by its
-recent course. Fitting also gives each training run probabilities from read-outs that did not
-see it; only those are fit for learning when to wait.
+A linear read-out on each family of the encoder's features is blended with three Gaussian-kernel
+read-outs, which compare a run with reference runs: by those features, by its curve so far, and by
+its recent course. A run that has ended is judged by the last point's read-outs, which saw every
+training run to its end.
+
+Fitting also gives each training run probabilities from read-outs that did not see it; only those
+are fit for learning when to wait.
 """
 
 from collections.abc import Callable
@@ -15,7 +18,7 @@ from torch.nn.functional import one_hot, pad
 
 from streamagent.core import calibration, ridge
 from streamagent.core.batch import Batch
-from streamagent.core.encoder import FEATURES, Encoder, differences
+from streamagent.core.encoder import FAMILIES, FEATURES, Encoder, differences
 from streamagent.core.replicates import with_replicates
 
 VIEWS = 3
@@ -24,6 +27,7 @@ RECENT = 10  # segments between decision points that make up the recent course
 FADE = 0.8  # a segment's weight beside the next one's
 KERNEL_PENALTY = 0.01
 SHARD = 1_000  # runs in one ridge problem, so that time grows with the runs and not their cube
+RETUNE = 4  # decision points between choices of the linear penalties, which change slowly
 CLIP = 4.0
 
 
@@ -33,7 +37,7 @@ class Readout(NamedTuple):
     mean: Tensor  # features + recent course
     gain: Tensor  # features + recent course
     linear: Tensor  # features x classes
-    intercept: Tensor  # classes
+    intercept: Tensor  # families x classes
     origin: Tensor  # views x 1 x sketch
     zoom: Tensor  # views x 1 x 1
     references: Tensor  # views x references x sketch
@@ -44,8 +48,10 @@ class Readout(NamedTuple):
     def log_probabilities(self, features: Tensor, course: Tensor, signs: Tensor) -> Tensor:
         standard = _standardise(_inputs(features, course), self.mean, self.gain)
         sketch = (_sketch(standard, course, signs) - self.origin) * self.zoom
-        linear = torch.addmm(self.intercept, standard[:, :FEATURES], self.linear)
-        scores = torch.cat([linear[None], _gaussian(sketch, self.references) @ self.dual])
+        families = standard[:, :FEATURES].split(FAMILIES, 1)
+        parts = zip(self.intercept, families, self.linear.split(FAMILIES), strict=True)
+        linear = torch.stack([torch.addmm(*part) for part in parts])
+        scores = torch.cat([linear, _gaussian(sketch, self.references) @ self.dual])
         return calibration.blend(scores.transpose(0, 1), self.weights, self.bias)
 
 
@@ -73,27 +79,41 @@ def fit(
     whole = encoder.advance(None, levels, batch.lengths, 0, int(batch.lengths.max()))
     groups = with_replicates(batch.groups, batch.labels, whole)
     seen = batch.seen()
-    scores = levels.new_zeros(*seen.shape, 1 + VIEWS, batch.classes)
+    scores = levels.new_zeros(*seen.shape, len(FAMILIES) + VIEWS, batch.classes)
     readouts: list[Readout] = []
-    state = None
+    state, penalties = None, list[float]()
     for p, (start, end) in enumerate(zip((0, *batch.points), batch.points, strict=False)):
         state = encoder.advance(state, levels, batch.lengths, start, end)
         rows = (seen[:, p] | batch.complete).nonzero()[:, 0]  # an ended run stays as it ended
         if not len(rows):
             rows = torch.arange(len(levels), device=rows.device)
+        if p % RETUNE == (len(batch.points) - 1) % RETUNE:
+            penalties = []
         readout, scores[rows, p] = _fit_point(
-            state[rows], courses[rows, : p + 1], signs, targets[rows], groups[rows]
+            state[rows], courses[rows, : p + 1], signs, targets[rows], groups[rows], penalties
         )
         readouts.append(readout)
         tick()
-    weights, bias = calibration.fit(scores, batch.labels, seen)
+    ended = (
+        batch.lengths[:, None] < torch.tensor(batch.points, device=seen.device)
+    ) & batch.complete[:, None]
+    judged = seen & ~ended
+    judged[:, -1] |= batch.complete
+    weights, bias = calibration.fit(scores, batch.labels, judged)
     readouts = [r._replace(weights=weights[p], bias=bias[p]) for p, r in enumerate(readouts)]
-    return readouts, calibration.blend(scores, weights, bias)
+    held_out = calibration.blend(scores, weights, bias)
+    return readouts, torch.where(ended[..., None], held_out[:, -1:], held_out)
 
 
 def _fit_point(
-    features: Tensor, course: Tensor, signs: Tensor, targets: Tensor, groups: Tensor
+    features: Tensor,
+    course: Tensor,
+    signs: Tensor,
+    targets: Tensor,
+    groups: Tensor,
+    penalties: list[float],
 ) -> tuple[Readout, Tensor]:
+    """Fills `penalties`, if it is empty, with the best one for each family."""
     inputs = _inputs(features, course)
     mean = inputs.mean(0)
     gain = 1 / ((inputs - mean).square_().mean(0).sqrt() + 1e-4)
@@ -106,9 +126,17 @@ def _fit_point(
 
     shards = _shards(targets, groups)
     targets = targets - 1 / targets.shape[1]
-    linear, intercept, linear_scores = _fit_linear(standard[:, :FEATURES], targets, groups, shards)
     first, folds = shards[0], ridge.Folds(groups[shards[0]])
-    duals, scores = [], [linear_scores]
+    families = standard[:, :FEATURES].split(FAMILIES, 1)
+    if not penalties:
+        penalties += [
+            ridge.best_penalty(_linear(f[first]), targets[first], folds) for f in families
+        ]
+    fits = (
+        _fit_linear(f, targets, groups, shards, p) for f, p in zip(families, penalties, strict=True)
+    )
+    linear, intercepts, scores = map(list, zip(*fits, strict=True))
+    duals = []
     for view in sketch:
         kernel = _gaussian(view[None], view[None, first])[0]
         dual, held_out = ridge.fit(kernel[first], targets[first], folds, KERNEL_PENALTY)
@@ -117,21 +145,31 @@ def _fit_point(
     unset = mean.new_empty(0)
     references = sketch[:, first].half()
     readout = Readout(
-        mean, gain, linear, intercept, origin, zoom, references, torch.stack(duals), unset, unset
+        mean,
+        gain,
+        torch.cat(linear),
+        torch.stack(intercepts),
+        origin,
+        zoom,
+        references,
+        torch.stack(duals),
+        unset,
+        unset,
     )
     return readout, torch.stack(scores, 1)
 
 
 def _fit_linear(
-    inputs: Tensor, targets: Tensor, groups: Tensor, shards: list[Tensor]
+    inputs: Tensor, targets: Tensor, groups: Tensor, shards: list[Tensor], penalty: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The mean of one ridge per shard: weights, intercept and held-out scores."""
     parts = []
     for shard in shards:
         own = inputs[shard]
-        kernel = own @ own.T / FEATURES + 1  # the constant is the intercept's feature
-        dual, held_out = ridge.fit_best(kernel, targets[shard], ridge.Folds(groups[shard]))
-        parts.append((own.T @ dual / FEATURES, dual.sum(0), held_out))
+        dual, held_out = ridge.fit(
+            _linear(own), targets[shard], ridge.Folds(groups[shard]), penalty
+        )
+        parts.append((own.T @ dual / own.shape[1], dual.sum(0), held_out))
     weights, intercept = (torch.stack([part[i] for part in parts]).mean(0) for i in (0, 1))
     scores = inputs @ weights + intercept
     for shard, (own_weights, own_intercept, held_out) in zip(shards, parts, strict=True):
@@ -166,6 +204,11 @@ def _sketch(standard: Tensor, course: Tensor, signs: Tensor) -> Tensor:
     return torch.stack(
         [pad(v, (0, -v.shape[1] % SKETCH)).unflatten(1, (-1, SKETCH)).sum(1) for v in signed]
     )
+
+
+def _linear(inputs: Tensor) -> Tensor:
+    """Runs x runs. The constant is the intercept's feature."""
+    return inputs @ inputs.T / inputs.shape[1] + 1
 
 
 def _gaussian(sketch: Tensor, references: Tensor) -> Tensor:

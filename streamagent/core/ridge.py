@@ -36,13 +36,11 @@ def fit(kernel: Tensor, targets: Tensor, folds: Folds, penalty: float) -> tuple[
     return dual, targets - folds.residuals(root, dual)
 
 
-def fit_best(kernel: Tensor, targets: Tensor, folds: Folds) -> tuple[Tensor, Tensor]:
-    """The same, with the penalty whose held-out error is least."""
+def best_penalty(kernel: Tensor, targets: Tensor, folds: Folds) -> float:
+    """The one whose held-out error is least."""
     spectrum, basis = torch.linalg.eigh(kernel)
-    duals, errors = [], []
+    errors = []
     for penalty in PENALTIES:
         root = basis * (spectrum.clamp_min(0) + penalty).rsqrt()
-        duals.append(root @ (root.T @ targets))
-        errors.append(folds.residuals(root, duals[-1]))
-    best = int(torch.stack(errors).square().sum((1, 2)).argmin())
-    return duals[best], targets - errors[best]
+        errors.append(folds.residuals(root, root @ (root.T @ targets)).square().sum())
+    return PENALTIES[int(torch.stack(errors).argmin())]
