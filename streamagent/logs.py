@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 
 import structlog
 
@@ -16,5 +17,11 @@ def configure_logs(*, quiet: bool = False) -> None:
     structlog.configure(
         [structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), *renderers],
         structlog.make_filtering_bound_logger(logging.WARNING if quiet else logging.INFO),
-        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),  # one write for each line
     )
+    warnings.showwarning = _log_warning
+
+
+def _log_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+    """Libraries' warnings would otherwise be bare text among the JSON."""
+    structlog.get_logger().warning(str(message), category=category.__name__)
