@@ -1,11 +1,12 @@
 """The command that shows the whole service learning from a cold start."""
 
+import json
 import secrets
 import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from threading import Event
@@ -19,7 +20,6 @@ from streamagent.config import Config, Role
 from streamagent.core.runs import Example
 from streamagent.errors import InputError
 from streamagent.io.bus import Topic
-from streamagent.io.config_file import load_config
 from streamagent.io.connect import connect
 from streamagent.logs import configure_logs
 from streamagent.messages import Decision
@@ -36,13 +36,22 @@ def demo(
     data: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Recorded runs, not simulated ones.")
     ] = None,
+    instrument_only: Annotated[
+        bool, typer.Option("--instrument-only", help="Feed a service that is running already.")
+    ] = False,
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
     """Run the whole service from a cold start, fed by a simulated instrument."""
-    config, stop = load_config(file, overrides), Event()
+    settings, stop = Reloader(file, overrides), Event()
+    config = settings.config
     stop_on_signals(stop)
     configure_logs(quiet=True)
+    if instrument_only:
+        if data:
+            raise InputError("--instrument-only is simulated; `streamagent feed` sends a file")
+        _instrument(config, runs, stop)
+        return
     print("Starting the service ...", flush=True)
 
     from streamagent.offline.replay import shuffled
@@ -58,8 +67,8 @@ def demo(
         examples = simulate.simulated_runs(config.learning.seed)
 
     with tempfile.TemporaryDirectory(prefix="streamagent-demo-") as scratch:
-        config = _apart(config, Path(scratch))
-        service = Service(Reloader(config), Role.ALL, stop, quiet=True)
+        config = settings.config = _apart(config, Path(scratch))
+        service = Service(settings, Role.ALL, stop, quiet=True)
         with closing(connect(config)) as bus:
             if any(bus.ends(Topic.MEASUREMENTS).values()):
                 raise InputError(
@@ -72,6 +81,18 @@ def demo(
                 while not (stop.is_set() or (service.ready() and service.learner.status.connected)):
                     time.sleep(0.1)
                 _narrate(config, operate(bus, config, islice(examples, runs), stop))
+
+
+def _instrument(config: Config, runs: int | None, stop: Event) -> None:
+    from streamagent.service.demo import operate
+
+    if config.task != simulate.TASK:  # a real service must never learn from simulated runs
+        task = json.dumps(asdict(simulate.TASK))
+        raise InputError(f"the simulated instrument only feeds a service with `task: {task}`")
+    seed = secrets.randbits(32)  # each start brings new runs under new ids
+    examples = (replace(e, run_id=f"{e.run_id}-{seed:x}") for e in simulate.simulated_runs(seed))
+    with closing(connect(config)) as bus:
+        _narrate(config, operate(bus, config, islice(examples, runs), stop))
 
 
 def _apart(config: Config, scratch: Path) -> Config:

@@ -1,4 +1,4 @@
-"""The demo's instrument: it feeds the running service, obeys its stops, and sends labels late."""
+"""The demo's instrument: it feeds a running service, obeys its stops, and sends labels late."""
 
 import time
 from collections import deque
@@ -18,6 +18,7 @@ from streamagent.messages import Decision, Label
 WELLS = 24
 RUN_SECONDS = 3.0  # of a run that goes on to max_steps
 LABEL_SECONDS = 1.0  # from a run's decision to its label
+MOST_UNDECIDED = 500  # no more runs start while the service is away
 LOAD_SECONDS = 0.08  # between one run's start and the next
 
 
@@ -31,10 +32,14 @@ def operate(
     wells: dict[str, tuple[Example, float, int]] = {}  # the run, its start, the steps sent
     undecided: dict[str, str] = {}
     labels: deque[tuple[float, Outgoing]] = deque()
-    with closing(bus.writer()) as writer, closing(bus.reader(Topic.DECISIONS)) as decisions:
+    with (
+        closing(bus.writer()) as writer,
+        closing(bus.reader(Topic.DECISIONS, bus.ends(Topic.DECISIONS))) as decisions,
+    ):
         while (upcoming or wells or undecided or labels) and not stop.wait(0.02):
             now, messages = time.monotonic(), []
-            if upcoming and len(wells) < WELLS and now >= next_start:
+            room = len(wells) < WELLS and len(undecided) < MOST_UNDECIDED
+            if upcoming and room and now >= next_start:
                 wells[upcoming.run_id] = upcoming, now, 0
                 undecided[upcoming.run_id] = str(upcoming.label)
                 upcoming, next_start = next(coming, None), now + LOAD_SECONDS
@@ -50,6 +55,8 @@ def operate(
                 writer.write(messages)
             for record in decisions.poll(0):
                 decision = msgspec.json.decode(record.value or b"", type=Decision)
+                if decision.run_id not in undecided:  # another instrument's
+                    continue
                 if decision.stop:
                     wells.pop(decision.run_id, None)
                 label = Label(decision.run_id, undecided.pop(decision.run_id))

@@ -1,7 +1,7 @@
 """Reloads the configuration when its file changes or on SIGHUP, all or nothing."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from queue import SimpleQueue
@@ -12,7 +12,7 @@ import structlog
 
 from streamagent.config import Config, needs_restart
 from streamagent.errors import InputError
-from streamagent.io.config_file import config_from, load_config, read_settings
+from streamagent.io.config_file import load_config, read_settings
 from streamagent.io.formats import Configured
 
 POLL_SECONDS = 0.3
@@ -21,20 +21,19 @@ log = structlog.get_logger()
 
 
 class Reloader:
-    """Holds the running configuration."""
+    """Holds the running configuration: the written one, with what its owner has filled in."""
 
-    def __init__(
-        self, config: Config, path: Path | None = None, overrides: Sequence[str] | None = None
-    ) -> None:
-        self.config, self.path, self.overrides = config, path, overrides
+    def __init__(self, path: Path | None, overrides: Sequence[str] | None) -> None:
+        self.path, self.overrides = path, overrides
         self.error = ""  # why the last reload failed
         self.requested = False  # a signal handler may set this
         self.events: SimpleQueue[Configured] = SimpleQueue()  # for the audit trail
-        self._as_written, self._content = config, self._read()
+        self._content = self._read()  # first, so that a save just now is not missed
+        self.config = self._written = load_config(path, overrides)
 
     @classmethod
     def of_file(cls, path: Path | None, overrides: Sequence[str] | None) -> "Reloader":
-        return cls(load_config(path, overrides), path, overrides)
+        return cls(path, overrides)
 
     def start_with(self, config: Config) -> None:
         """Takes the first configuration, once its task has been completed from the model."""
@@ -54,19 +53,19 @@ class Reloader:
 
     def reload(self) -> None:
         try:
-            if self.path and not read_settings(self.path, None):
+            written = load_config(self.path, self.overrides)
+            changes = dict(_changes(self._written, written))
+            if changes and not read_settings(self.path, None):
                 raise InputError(f"{self.path} is empty")
-            written = config_from(read_settings(self.path, self.overrides))
-            changed = list(_differences(self._as_written, written))
-            if fixed := [key for key in changed if needs_restart(key)]:
+            if fixed := [key for key in changes if needs_restart(key)]:
                 raise InputError(f"changing {', '.join(fixed)} needs a restart")
-            config = replace(written, task=self.config.task).with_whole_task()
-        except InputError as error:
-            self.error = str(error)
+            config = _with(self.config, changes).with_whole_task()
+        except Exception as error:  # nothing that a file holds may stop the service
+            self.error = str(error) if isinstance(error, InputError) else f"{self.path}: {error!r}"
             log.error("the configuration was not reloaded; the old one stays", cause=self.error)
         else:
-            self._as_written, self.config, self.error = written, config, ""
-            log.info("reloaded the configuration", changed=changed, config_hash=config.digest())
+            self._written, self.config, self.error = written, config, ""
+            log.info("reloaded the configuration", changed=[*changes], config_hash=config.digest())
         self._record()
 
     def _record(self) -> None:
@@ -80,10 +79,22 @@ class Reloader:
             return None
 
 
-def _differences(old: Any, new: Any, prefix: str = "") -> Iterator[str]:
+def _changes(old: Any, new: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted key that differs, with its new value."""
     for field in fields(old):
         ours, theirs = getattr(old, field.name), getattr(new, field.name)
         if is_dataclass(ours) and is_dataclass(theirs):
-            yield from _differences(ours, theirs, f"{prefix}{field.name}.")
+            yield from _changes(ours, theirs, f"{prefix}{field.name}.")
         elif ours != theirs:
-            yield prefix + field.name
+            yield prefix + field.name, theirs
+
+
+def _with(section: Any, changes: Mapping[str, Any], prefix: str = "") -> Any:
+    values = {}
+    for field in fields(section):
+        key, value = prefix + field.name, getattr(section, field.name)
+        if key in changes:
+            values[field.name] = changes[key]
+        elif is_dataclass(value):
+            values[field.name] = _with(value, changes, f"{key}.")
+    return replace(section, **values)
