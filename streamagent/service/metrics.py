@@ -3,7 +3,16 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import (
+    CONTENT_TYPE_PLAIN_0_0_4,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -12,6 +21,7 @@ from streamagent.io.registry import History
 from streamagent.messages import Decision, Reason
 from streamagent.service.learner_process import LearnerProcess
 from streamagent.service.setup import Setup
+from streamagent.service.web import Response
 
 PREFIX = "streamagent_"
 LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600)
@@ -23,7 +33,11 @@ class Metrics(CollectorRegistry):
 
     def __init__(self) -> None:
         super().__init__()
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         ProcessCollector(registry=self)
+
+    def scrape(self) -> Response:
+        return Response(generate_latest(self), CONTENT_TYPE_PLAIN_0_0_4)
 
     def counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(PREFIX + name, text, labels, registry=self)
@@ -55,6 +69,7 @@ class DeciderMetrics:
             "Steps short of max_steps in runs that were, or would be, stopped.",
             "mode",
         )
+        self.steps_possible = counter("possible_steps", "max_steps for each decision.", "mode")
         self.lag = gauge("lag_messages", "Messages that wait to be read.")
         self.open_runs = gauge("open_runs", "Runs without a decision.")
         self.latency = metrics.histogram(
@@ -67,6 +82,7 @@ class DeciderMetrics:
         )
         for mode in ("live", "shadow"):
             self.steps_saved.labels(mode)
+            self.steps_possible.labels(mode)
         for reason in Reason:
             for control in ("true", "false"):
                 self.decisions.labels(reason, control)
@@ -74,10 +90,10 @@ class DeciderMetrics:
     def decided(self, decision: Decision, max_steps: int, latency: float | None) -> None:
         self.decisions.labels(decision.reason, str(decision.control).lower()).inc()
         self.earliness.observe(decision.step / max_steps)
+        mode = "shadow" if decision.shadow else "live"
+        self.steps_possible.labels(mode).inc(max_steps)
         if decision.early and not decision.control:
-            self.steps_saved.labels("shadow" if decision.shadow else "live").inc(
-                max_steps - decision.step
-            )
+            self.steps_saved.labels(mode).inc(max_steps - decision.step)
         if latency is not None:
             self.latency.observe(max(0.0, latency))
 

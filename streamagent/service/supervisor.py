@@ -4,18 +4,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from http import HTTPStatus
 
 import structlog
 import torch
 from filelock import FileLock, Timeout
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from streamagent.config import Role
 from streamagent.core.learner import choose_device
 from streamagent.errors import InputError
 from streamagent.io.bus import BusError, ReassignedError
 from streamagent.io.connect import connect
+from streamagent.service import page, systemd
 from streamagent.service.decider import Decider
 from streamagent.service.learner_process import LearnerProcess
 from streamagent.service.metrics import (
@@ -26,11 +25,13 @@ from streamagent.service.metrics import (
     PolicyMetrics,
 )
 from streamagent.service.models import LiveModel
+from streamagent.service.page.trend import Trend
 from streamagent.service.reload import Reloader
 from streamagent.service.setup import Setup, Watch
-from streamagent.service.web import Response, serving
+from streamagent.service.web import probe, serving
 
 SHUTDOWN_SECONDS = 8
+STUCK_SECONDS = 300  # in one micro-batch; a bus that fails says so much sooner
 
 log = structlog.get_logger()
 
@@ -42,7 +43,8 @@ class Service:
         self.settings, self.role, self.stop, self.quiet = settings, role, stop, quiet
         self.failure: Exception | None = None
         self.deciding = False
-        self.watch = Watch()
+        self.started, self.stepped = time.time(), time.monotonic()
+        self.watch, self.trend = Watch(), Trend()
         self.metrics = Metrics()
         self.models = LiveModel(settings, ModelMetrics(self.metrics))
         self.learner = LearnerProcess()
@@ -66,15 +68,24 @@ class Service:
         working = self.learner.status.connected if self.role is Role.LEARNER else self.deciding
         return working and not self.stop.is_set()
 
+    def healthy(self) -> bool:
+        """False only if a restart would help: waiting for the bus is healthy."""
+        return not self.deciding or time.monotonic() - self.stepped < STUCK_SECONDS
+
     @contextmanager
     def running(self) -> Iterator[str]:
         """Yields the HTTP address. If a part fails it sets `stop`, and its error is raised here."""
         torch.set_num_threads(1)
-        parts = [self._follow, self._reload]
+        parts = [self._follow, self._reload, self._report]
         parts += [self._decide] * (self.role is not Role.LEARNER)
         parts += [self._learn] * (self.role is not Role.DECIDER)
         threads = [threading.Thread(target=self._persist, args=[p], daemon=True) for p in parts]
-        with self._owning_state(), serving(self.settings.config.http, self._routes()) as address:
+        routes = page.routes(self) | {
+            "/metrics": lambda _: self.metrics.scrape(),
+            "/-/healthy": probe("healthy", self.healthy),
+            "/-/ready": probe("ready", self.ready),
+        }
+        with self._owning_state(), serving(self.settings.config.http, routes) as address:
             log.info("started", address=address, role=self.role)
             for thread in threads:
                 thread.start()
@@ -127,6 +138,14 @@ class Service:
         if self._loaded():
             self.settings.watch(self.stop)
 
+    def _report(self) -> None:
+        while not self.stop.wait(1):
+            state = ("READY=1", "STATUS=ready") if self.ready() else ("STATUS=waiting for the bus",)
+            if self.healthy():
+                systemd.notify(*state, "WATCHDOG=1")
+            self.trend.add(time.time(), self.learner.status.live, self.learner.status.control)
+        systemd.notify("STOPPING=1")
+
     def _learn(self) -> None:
         if self._loaded():
             self.learner.supervise(lambda: self.settings.config, self.stop, self.quiet)
@@ -144,29 +163,11 @@ class Service:
 
     def _serve(self, decider: Decider) -> None:
         log.info("deciding", open_runs=decider.agent.open, partitions=[*decider.claim.positions()])
-        self.deciding = True
+        self.stepped, self.deciding = time.monotonic(), True
         try:
             while not self.stop.is_set():
                 decider.step(self.setup)
+                self.stepped = time.monotonic()
             decider.step(self.setup, closing=True)
         finally:
             self.deciding = False
-
-    def _routes(self) -> dict[str, Callable[[], Response]]:
-        unready = Response(b"not ready\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
-        return {
-            "/": self._page,
-            "/metrics": lambda: Response(generate_latest(self.metrics), CONTENT_TYPE_PLAIN_0_0_4),
-            "/-/healthy": lambda: Response(b"healthy\n"),
-            "/-/ready": lambda: Response(b"ready\n") if self.ready() else unready,
-        }
-
-    def _page(self) -> Response:
-        model, live = self.models.model, self.learner.status.live
-        lines = [
-            f"streamagent is {'ready' if self.ready() else 'not ready'}",
-            f"model version {model.version}" if model else "no model yet",
-        ]
-        if live:
-            lines.append(f"recent accuracy {live.accuracy:.1%}, cost {live.cost:.3f}")
-        return Response("\n".join([*lines, "metrics are at /metrics\n"]).encode())
