@@ -1,0 +1,1 @@
+- targets: ["streamagent:9464"]

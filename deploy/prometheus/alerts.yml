@@ -1,0 +1,79 @@
+# docs/runbook.md says what to do about each. The windows suit runs of hours and labels of days.
+groups:
+  - name: streamagent
+    rules:
+      - alert: StreamagentDown
+        expr: up{job=~"streamagent.*"} == 0 or streamagent_ready == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: A process is down or cannot reach the bus.}
+
+      - alert: StreamagentLagging
+        expr: sum by (job) (streamagent_lag_messages) > 10000
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: Measurements are waiting to be read.}
+
+      - alert: StreamagentRejecting
+        expr: |
+          sum by (job) (increase(streamagent_rejected_measurements_total[30m])) > 0
+          or sum by (job) (increase(streamagent_rejected_labels_total[30m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: Messages are being rejected.}
+
+      - alert: StreamagentReloadFailed
+        expr: streamagent_config_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: The configuration on disk is not the one that runs.}
+
+      - alert: StreamagentLearnerDown
+        expr: |
+          count by (job) (streamagent_learning_enabled == 1)
+          unless count by (job) (streamagent_learner_up == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: No learner is running.}
+
+      # Labels that still wait for their run give the learner nothing to do.
+      - alert: StreamagentLearnerStalled
+        expr: |
+          increase(streamagent_labels_total[2h] offset 1h)
+            > clamp_min(delta(streamagent_waiting_labels[3h]), 0)
+          and increase(streamagent_learning_rounds_total[3h]) == 0
+          and streamagent_learning_enabled == 1
+          and (streamagent_model_version >= 0 or streamagent_failed_learning_rounds_total > 0)
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: Labels arrive but no learning round ends.}
+
+      - alert: StreamagentNoLabels
+        expr: |
+          sum by (job) (increase(streamagent_decisions_total[3d])) > 0
+          and sum by (job) (increase(streamagent_labels_total[3d])) == 0
+        for: 2d
+        labels: {severity: warning}
+        annotations: {summary: Runs are decided but no labels arrive.}
+
+      # ">= 0" drops the NaN that stands for no labelled run.
+      - alert: StreamagentAccuracyFalling
+        expr: |
+          streamagent_live_accuracy{runs="all"} + 0.1
+            < quantile_over_time(0.5, (streamagent_live_accuracy{runs="all"} >= 0)[7d:1h])
+        for: 30m
+        labels: {severity: critical}
+        annotations: {summary: Accuracy is ten points below the week's median.}
+
+      - alert: StreamagentDrift
+        expr: max by (job) (streamagent_drift_recovering) == 1
+        labels: {severity: warning}
+        annotations: {summary: Recent runs differ from earlier ones.}
+
+      # A few measurements are always under way when a stop arrives.
+      - alert: StreamagentStopNotObeyed
+        expr: |
+          sum by (job) (increase(streamagent_measurements_after_stop_total[6h]))
+            > sum by (job) (increase(streamagent_saved_steps_total{mode="live"}[6h])) / 2 + 20
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: An instrument keeps measuring after it is told to stop.}

@@ -1,0 +1,94 @@
+"""The deployment files, against the tools and schemas of the systems that read them."""
+
+import json
+import re
+import subprocess
+import sys
+
+import kubernetes_validate
+from ruamel.yaml import YAML
+
+from streamagent.io.config_file import load_config
+from streamagent.offline.simulate import TASK
+from tests.support import ROOT, require
+
+DEPLOY = ROOT / "deploy"
+
+
+def documents(path):
+    return list(YAML(typ="safe").load_all(path))
+
+
+def passes(*command, stdin=None):
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    require("systemd-analyze", install="systemd")
+    text = (DEPLOY / "systemd/streamagent.service").read_text()
+    unit = tmp_path / "streamagent.service"
+    unit.write_text(text.replace("/opt/streamagent/.venv/bin/streamagent", sys.executable))
+    assert unit.name not in passes("systemd-analyze", "verify", unit)  # a bad key only warns
+    passes("systemd-analyze", "security", "--offline=yes", "--threshold=25", unit)
+
+
+def test_the_compose_file_fits_its_schema_and_stays_on_loopback():
+    path = DEPLOY / "compose/compose.yaml"
+    passes(sys.executable, "-m", "check_jsonschema", "--builtin-schema", "compose-spec", path)
+    for service in documents(path)[0]["services"].values():
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ()))
+        mounts = [volume.split(":")[0] for volume in service["volumes"] if volume[0] == "."]
+        assert all((path.parent / mount).exists() for mount in mounts)
+    assert load_config(path.parent / "streamagent/config.yaml").task == TASK
+
+
+def test_the_kubernetes_manifests_fit_their_schemas(tmp_path):
+    manifests = [one for path in (DEPLOY / "kubernetes").iterdir() for one in documents(path)]
+    for manifest in manifests:
+        kubernetes_validate.validate(manifest, "1.34", strict=True)
+    [settings] = [one["data"]["config.yaml"] for one in manifests if one["kind"] == "ConfigMap"]
+    (tmp_path / "config.yaml").write_text(settings)
+    load_config(tmp_path / "config.yaml").with_whole_task()
+
+
+def test_promtool_accepts_the_configuration_and_the_rules():
+    require("promtool", install="prometheus")
+    said = passes("promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml")
+    assert "rules found" in said and "WARNING" not in said
+
+
+def alerts():
+    [group] = documents(DEPLOY / "prometheus/alerts.yml")[0]["groups"]
+    return {rule["alert"]: rule for rule in group["rules"]}
+
+
+def test_each_alert_has_a_line_in_the_runbook():
+    assert {*re.findall(r"Streamagent\w+", (ROOT / "docs/runbook.md").read_text())} == {*alerts()}
+
+
+def test_each_alert_fires_when_it_should_and_is_otherwise_quiet(tmp_path):
+    require("promtool", install="prometheus")
+    [cases] = documents(ROOT / "tests/deploy/alert_cases.yml")
+    assert cases.keys() == alerts().keys()
+    for name, case in cases.items():
+        assert case["fires"] and case["quiet"]
+        firing = f'count(ALERTS{{alertname="{name}", alertstate="firing"}})'
+        tests = [
+            {
+                "interval": case["every"],
+                "input_series": [{"series": k, "values": v} for k, v in series.items()],
+                "promql_expr_test": [
+                    {"expr": firing, "eval_time": case["at"], "exp_samples": seen}
+                ],
+            }
+            for kind, seen in (("fires", [{"labels": "{}", "value": 1}]), ("quiet", []))
+            for series in case[kind]
+        ]
+        rules = [str(DEPLOY / "prometheus/alerts.yml")]
+        path = tmp_path / f"{name}.yml"
+        path.write_text(
+            json.dumps({"rule_files": rules, "evaluation_interval": case["every"], "tests": tests})
+        )
+        passes("promtool", "test", "rules", path)
