@@ -140,9 +140,12 @@ class Service:
 
     def _report(self) -> None:
         while not self.stop.wait(1):
-            state = ("READY=1", "STATUS=ready") if self.ready() else ("STATUS=waiting for the bus",)
-            if self.healthy():
-                systemd.notify(*state, "WATCHDOG=1")
+            if not self.healthy():
+                systemd.notify("STATUS=stuck")
+            elif self.ready():
+                systemd.notify("STATUS=ready", "READY=1", "WATCHDOG=1")
+            else:
+                systemd.notify("STATUS=waiting for the bus", "WATCHDOG=1")
             self.trend.add(time.time(), self.learner.status.live, self.learner.status.control)
         systemd.notify("STOPPING=1")
 

@@ -31,7 +31,7 @@ def overview(service: "Service", query: Mapping[str, str]) -> dict[str, object]:
         "ready": service.ready(),
         "healthy": service.healthy(),
         "task": config.task,
-        "delay_cost": config.reward.delay_cost,
+        "step_seconds": config.input.interval_seconds,
         "shadow": config.policy.mode == "shadow",
         "learning": config.learning.enabled,
         "min_runs": config.learning.min_runs,

@@ -34,7 +34,7 @@ export function plot(container, data, { lines, format, tick = format, top, xTick
     legend: { markers: { stroke: (_, line) => `var(${lines[line - 1].hue})`, dash: (_, line) => (lines[line - 1].dash ? "dotted" : "solid") } },
     scales: {
       x: { time, range: (_, first, last) => [first, Math.max(last, first + 1)] },
-      y: { range: (_, __, most) => [0, top ?? (1.1 * most || 1)] },
+      y: { range: (_, least, most) => [Math.min(0, least), top ?? (1.1 * Math.max(0, most) || 1)] },
     },
     axes: [
       { ...axis, size: 26, space: time ? 80 : 60, grid: { show: false }, values: (chart, xs) => xs.map((x) => xTick(x, chart)) },

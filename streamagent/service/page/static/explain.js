@@ -54,13 +54,17 @@ function measurements(task, { curves, decision }) {
   return h("div", h("h3", "Measurements"), h("p.note", note), h("div.runs", curves.map(card)));
 }
 
+/** The network's values read as costs, unless the reward can be positive. */
+const sense = (glances) => (glances.some((glance) => glance.value_of_answering > 0) ? [1, "Reward", "higher"] : [-1, "Cost", "lower"]);
+
 function decisionPoints(task, glances) {
+  const [sign, noun] = sense(glances);
   const rows = glances.map((glance) => {
     const [name, share] = leader(glance.probabilities);
-    const costs = [glance.value_of_answering, glance.value_of_waiting].map((value) => fixed(-value));
+    const costs = [glance.value_of_answering, glance.value_of_waiting].map((value) => fixed(sign * value));
     return row(glance.step, className(task, name), percent(share), ...costs, glance.held_by?.replace("_", " ") ?? "–", glance.model_version);
   });
-  const heads = ["Step", "Likeliest", "Probability", "Cost of answering", "Cost of waiting", "Held by", "Model"];
+  const heads = ["Step", "Likeliest", "Probability", `${noun} of answering`, `${noun} of waiting`, "Held by", "Model"];
   return h("details", h("summary", "Every decision point"), h("div.scrolls", table(heads, rows)));
 }
 
@@ -72,7 +76,8 @@ function drawCharts(task, glances, [beliefs, costs]) {
   plot(beliefs, [steps, ...names.map((name) => glances.map((glance) => glance.probabilities[name] ?? null))], {
     lines: names.map((label) => ({ label, hue: hue(task, label) })), format: percent, top: 1, xTick,
   });
-  plot(costs, [steps, glances.map((glance) => -glance.value_of_answering), glances.map((glance) => -glance.value_of_waiting)], {
+  const [sign] = sense(glances);
+  plot(costs, [steps, ...["value_of_answering", "value_of_waiting"].map((key) => glances.map((glance) => sign * glance[key]))], {
     lines: [{ label: "Answer now", hue: "--accent" }, { label: "Wait", hue: "--soft", dash: [4, 4] }], format: fixed, tick: (y) => +y.toPrecision(3), xTick,
   });
 }
@@ -86,11 +91,12 @@ export async function explain(task, id) {
   if (!run) return body.replaceChildren(empty("No current or recent run has this id here. For an older one, use: streamagent decisions --run ID"));
 
   const { glances, decision } = run;
+  const [, noun, better] = sense(glances);
   const canvases = [h("div"), h("div")];
   const charts = h(
     "div.charts",
     h("div", h("h3", "What the model believed"), h("p.note", "Each answer's probability, step by step"), canvases[0]),
-    h("div", h("h3", "Answer now, or wait?"), h("p.note", "Expected cost; it answers once that is the cheaper choice"), canvases[1]),
+    h("div", h("h3", "Answer now, or wait?"), h("p.note", `Expected ${noun.toLowerCase()} of each choice; it takes the ${better}`), canvases[1]),
   );
   const source = decision && h("p.note", `Model version ${decision.model_version ?? "none"} · settings ${run.config_hash}`);
   const looked = glances.length > 0;

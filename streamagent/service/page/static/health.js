@@ -47,12 +47,13 @@ export function showOffline(lastSeen) {
 
 const tile = (title, figure, note) => h("section.card.tile", h("h2", title), h("strong", figure), h("p.note", note));
 
-function savedTile({ decider, shadow, task }) {
+function savedTile({ decider, shadow, task, step_seconds: seconds }) {
   const mode = shadow ? "shadow" : "live";
   const [steps, possible] = [decider.saved[mode], decider.possible[mode]];
   const title = shadow ? "Time that would have been saved" : "Instrument time saved";
   if (!possible) return tile(title, "–", "No run has been decided yet");
-  return tile(title, percent(steps / possible), `${plural(steps, "step")}, or ${plural(steps / task.max_steps, "full run")}`);
+  const amount = seconds && steps * seconds >= 3600 ? plural((steps * seconds) / 3600, "hour") : plural(steps, "step");
+  return tile(title, percent(steps / possible), `${amount}, or ${plural(steps / task.max_steps, "full run")}`);
 }
 
 function* tiles(state) {

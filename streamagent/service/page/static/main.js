@@ -55,7 +55,7 @@ byId("find").onsubmit = (event) => {
 };
 window.onresize = () => (byId("open").style.minHeight = "");
 byId("channel").onchange = refresh;
-dialog.onclick = ({ target }) => target === dialog && dialog.close();
+dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
 // Focus would return to the run's button, and hold its list still.
 dialog.onclose = () => document.activeElement.closest("#open, #decisions") && document.activeElement.blur();
 poll();
