@@ -20,6 +20,9 @@ class ModelSettings(Section):
     )
     width: int = setting(32, "cnn: the filters in a layer.", ge=1, le=1_024)
     layers: int = setting(4, "cnn: the convolution layers.", ge=1, le=12)
+    supervision: float = setting(
+        1.0, "cnn: the weight of a cross-entropy loss on its last hidden layer.", ge=0, le=100
+    )
     members: int = setting(
         4, "cnn: how many networks are averaged. Each run is kept from one of them.", ge=2, le=20
     )

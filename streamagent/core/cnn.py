@@ -4,7 +4,7 @@ One pass gives a run's Q-values at every step, and none of them reads a later st
 carries the pooled features, and convolves only the steps that the newest output can see.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,8 +16,10 @@ from streamagent.core.encoder import differences, fill
 TAPS = 3
 WIDEST = 64  # dilation; serving convolves a few times as many steps for each new one
 CLIP = 6.0
-NOISE = 0.2  # added to the inputs in training, and as much again to each run's gains
+NOISE = 0.02, 0.6, 0.6  # added in training to each of the three kinds of input
+GAINS = 0.05  # how much each run's inputs are scaled up or down in training
 DROPOUT = 0.1
+DAMPING = 0.25  # slows the many weights into the outputs, whose jitter would tip decisions
 CELLS = 2**15  # runs x steps read at once
 
 
@@ -68,30 +70,37 @@ def dilations(layers: int, max_steps: int) -> list[int]:
 
 
 class Cnn(nn.Module):
-    def __init__(self, inputs: int, width: int, spacing: Sequence[int], outputs: int) -> None:
+    """A linear output per class, and one for waiting. The last hidden layer has a softmax over the
+    classes among its units, so the outputs can start out as minus the expected costs.
+    """
+
+    def __init__(self, errors: Tensor, channels: int, width: int, spacing: Sequence[int]) -> None:
         super().__init__()
         self.history = (TAPS - 1) * sum(spacing)  # the earlier steps that an output can see
         self.convolutions = nn.ModuleList(
-            nn.Conv1d(width if i else inputs, width, TAPS, dilation=dilation)
+            nn.Conv1d(width if i else 3 * channels + 1, width, TAPS, dilation=dilation)
             for i, dilation in enumerate(spacing)
         )
         self.norm = nn.LayerNorm(3 * width)
         self.hidden = nn.Linear(3 * width + 1, 2 * width)
-        self.output = nn.Linear(2 * width, outputs)
-        nn.init.zeros_(self.output.weight)
-        nn.init.zeros_(self.output.bias)
+        self.beliefs = nn.Linear(2 * width, len(errors))
+        self.output = nn.Linear(2 * width + 1 + len(errors), len(errors) + 1)
+        self.noise = nn.Buffer(torch.tensor(NOISE).repeat_interleave(channels)[:, None])
+        with torch.no_grad():
+            self.output.weight.zero_()[:-1, -len(errors) :] = -errors.T
+            self.output.bias.zero_()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """Runs x steps x outputs, from runs x inputs x steps."""
+        """Runs x steps x actions, from runs x inputs x steps."""
         parts = inputs.split(max(1, CELLS // inputs.shape[2]))
-        return torch.cat([self._whole(part) for part in parts])
+        return torch.cat([self.read(part)[0] for part in parts])
 
-    def _whole(self, inputs: Tensor) -> Tensor:
-        time = inputs[:, -1:]
+    def read(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs at every step, and the logarithm of the softmax."""
+        signals, time = inputs[:, :-1], inputs[:, -1:]
         if self.training:
-            signals = inputs[:, :-1]
-            gains = 1 + NOISE * torch.randn_like(signals[..., :1])
-            inputs = torch.cat([signals * gains + NOISE * torch.randn_like(signals), time], 1)
+            gains = 1 + GAINS * torch.randn_like(signals[..., :1])
+            inputs = torch.cat([signals * gains + self.noise * torch.randn_like(signals), time], 1)
         latest = self._convolve(pad(inputs, (self.history, 0)))
         means = latest.cumsum(2) / torch.arange(1, latest.shape[2] + 1, device=latest.device)
         return self._decide(torch.cat([latest, latest.cummax(2).values, means], 1).mT, time.mT)
@@ -102,7 +111,7 @@ class Cnn(nn.Module):
         latest = self._convolve(pad(window, (self.history + 1 - window.shape[2], 0)))[..., 0]
         largest, mean = (latest, latest) if pooled is None else pooled.to(latest).chunk(2, 1)
         pooled = torch.cat([largest.maximum(latest), mean + (latest - mean) / steps], 1)
-        return self._decide(torch.cat([latest, pooled], 1), inputs[:, -1:, -1]), pooled.float()
+        return self._decide(torch.cat([latest, pooled], 1), inputs[:, -1:, -1])[0], pooled.float()
 
     def _convolve(self, signals: Tensor) -> Tensor:
         for i, convolution in enumerate(self.convolutions):
@@ -110,10 +119,13 @@ class Cnn(nn.Module):
             signals = outputs + signals[..., -outputs.shape[2] :] if i else outputs
         return signals
 
-    def _decide(self, features: Tensor, time: Tensor) -> Tensor:
+    def _decide(self, features: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         features = dropout(self.norm(features), DROPOUT, self.training)
-        outputs: Tensor = self.output(silu(self.hidden(torch.cat([features, time], -1))))
-        return outputs
+        hidden = silu(self.hidden(torch.cat([features, time], -1)))
+        beliefs = self.beliefs(hidden).log_softmax(-1)
+        shares = beliefs.exp()
+        doubt = 1 - shares.detach().amax(-1, keepdim=True)
+        return self.output(torch.cat([DAMPING * hidden, doubt, shares], -1)), beliefs
 
 
 class Committee(nn.Module):
@@ -125,27 +137,30 @@ class Committee(nn.Module):
         super().__init__()
         self.errors, self.spacing = nn.Buffer(errors), nn.Buffer(torch.tensor(spacing))
         self.sharpness = nn.Buffer(torch.tensor(6.0))  # from class values to log-probabilities
-        self.patience = nn.Buffer(torch.tensor(0.0))  # added to the value of waiting
+        self.patience = nn.Buffer(torch.zeros(2))  # a + b x risk is added to the value of waiting
         self.members = nn.ModuleList(
-            Cnn(3 * channels + 1, width, spacing, len(errors) + 1) for _ in range(members)
+            Cnn(errors / self.unit, channels, width, spacing) for _ in range(members)
         )
         self.eval()
+
+    def __iter__(self) -> Iterator[Cnn]:
+        return (member for member in self.members if isinstance(member, Cnn))
 
     @property
     def unit(self) -> Tensor:
         return self.errors.max().clamp_min(1e-6)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.q(torch.stack([member(inputs) for member in self.members]).mean(0))
+        return self.q(torch.stack([member(inputs) for member in self]).mean(0))
 
     def q(self, outputs: Tensor) -> Tensor:
-        return (outputs + pad(self.patience[None], (len(self.errors), 0))) * self.unit
+        added = self.patience[0] - self.patience[1] * outputs[..., :-1].amax(-1, keepdim=True)
+        return (outputs + pad(added, (len(self.errors), 0))) * self.unit
 
     def log_probabilities(self, q: Tensor) -> Tensor:
         """A class's value is minus its expected cost, which is linear in the probabilities."""
-        shares = -q[..., :-1] @ torch.linalg.pinv(self.errors + self.unit)
-        total = torch.linalg.pinv(self.errors + self.unit).sum(0) * self.unit
-        return torch.log_softmax(self.sharpness * (shares + total), -1)
+        inverse = torch.linalg.pinv(self.errors + self.unit)
+        return torch.log_softmax(self.sharpness * (self.unit - q[..., :-1]) @ inverse, -1)
 
 
 class Network:
@@ -158,7 +173,6 @@ class Network:
         shape = len(self.scaling.centre) // 3, width, tensors["head.spacing"].tolist(), members
         self.head = Committee(tensors["head.errors"], *shape).double()
         self.head.load_state_dict({k: tensors[f"head.{k}"] for k in self.head.state_dict()})
-        self.members = [member for member in self.head.members if isinstance(member, Cnn)]
 
     def look(
         self, point: int, values: Tensor, _: Tensor, state: Tensor | None
@@ -168,7 +182,7 @@ class Network:
         for p in range(0 if state is None else point, point + 1):
             results = [
                 member.step(inputs[..., : p + 1], None if state is None else state[:, m])
-                for m, member in enumerate(self.members)
+                for m, member in enumerate(self.head)
             ]
             outputs, state = (torch.stack(parts, 1) for parts in zip(*results, strict=True))
         assert state is not None

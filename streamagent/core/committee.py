@@ -9,18 +9,26 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from streamagent.config import Config, Learning
+from streamagent.config import Config
 from streamagent.core import ddqn
-from streamagent.core.cnn import Committee, dilations
+from streamagent.core.cnn import Cnn, Committee, dilations
 from streamagent.core.runs import SEEDED, Example
 
 RUNS_PER_UPDATE = 24
+DECAY = 0.3
 SHARPNESSES = torch.logspace(-0.5, 1.3, 19).tolist()
-PATIENCES = torch.linspace(-0.1, 0.3, 41).tolist()
+_SLOPES = torch.tensor([0.0, 0.25, 0.5, 1.0, 3.0])
+_RISKS = torch.linspace(-0.3, 0.6, 46)  # above which the added value is positive
+PATIENCES = torch.stack(
+    torch.broadcast_tensors(-_RISKS * _SLOPES[:, None].clamp_min(0.25), _SLOPES[:, None]), 2
+)
 
 
 @contextmanager
@@ -47,27 +55,82 @@ def folds(examples: Iterable[Example], members: int) -> Tensor:
     return torch.tensor([zlib.crc32(name) % members if members > 1 else -1 for name in names])
 
 
-def learn(
-    committee: Committee,
-    environment: ddqn.Environment,
-    drawn: Tensor,
-    weights: Tensor,
-    kept_from: Tensor,
-    settings: Learning,
-    random: torch.Generator,
-    tick: Callable[[], None],
-) -> float:
-    """Double DQN for each member, on the drawn interactions that it may see."""
-    environment = replace(environment, rewards=environment.rewards / committee.unit)
-    order = _by_run(drawn[..., 0], len(kept_from), random)
-    drawn, weights, losses = drawn.flatten(0, 1)[order], weights.flatten()[order], []
-    for fold, member in enumerate(committee.members):
-        own = kept_from[drawn[:, 0]] != fold
-        if updates := min(settings.updates, int(own.sum())):
+class Lesson(NamedTuple):
+    environment: ddqn.Environment
+    labels: Tensor
+    kept_from: Tensor  # see `folds`
+
+    def teach(
+        self,
+        committee: Committee,
+        drawn: Tensor,
+        weights: Tensor,
+        config: Config,
+        random: torch.Generator,
+        tick: Callable[[], None],
+    ) -> float:
+        """Double DQN for each member, on the drawn interactions that it may see."""
+        settings, losses = config.learning, []
+        environment = replace(self.environment, rewards=self.environment.rewards / committee.unit)
+        order = _by_run(drawn[..., 0], len(self.labels), random)
+        drawn, weights = drawn.flatten(0, 1)[order], weights.flatten()[order]
+        for fold, member in enumerate(committee):
+            own = self.kept_from[drawn[:, 0]] != fold
+            if not (updates := min(settings.updates, int(own.sum()))):
+                continue
             batches, shares = (part[own].tensor_split(updates) for part in (drawn, weights))
+            forward = partial(self._forward, member, config.model.supervision)
             with seeded(int(torch.randint(2**31, (), generator=random)), drawn.device):
-                losses.append(ddqn.learn(member, environment, batches, shares, settings, tick))
-    return sum(losses) / len(losses)
+                losses.append(
+                    ddqn.learn(member, forward, environment, batches, shares, settings, tick, DECAY)
+                )
+        return sum(losses) / len(losses)
+
+    def _forward(
+        self, member: Cnn, supervision: float, run: Tensor, point: Tensor
+    ) -> tuple[Tensor, Tensor | float]:
+        """A drawn run's label is known at all its steps, which teaches features far sooner."""
+        runs, place = run.unique(return_inverse=True)
+        q, beliefs = member.read(self.environment.observations[runs])
+        if not supervision:
+            return q[place, point], 0.0
+        seen = self.environment.points() <= self.environment.reach[runs, None]
+        right = beliefs.take_along_dim(self.labels[runs, None, None], 2)[..., 0]
+        return q[place, point], -supervision * (right * seen).sum() / seen.sum()
+
+    @torch.no_grad()
+    def calibrate(self, committee: Committee) -> Tensor:
+        """Sets the sharpness and the patience. Returns the held-out Q-values."""
+        environment = self.environment
+        outputs = torch.zeros_like(environment.rewards)
+        for fold, member in enumerate(committee):
+            if (own := self.kept_from == fold).any():
+                outputs[own] = member(environment.observations[own])
+        run, point = (environment.points() <= environment.reach[:, None]).nonzero().unbind(1)
+
+        def likelihood(sharpness: float) -> float:
+            committee.sharpness.fill_(sharpness)
+            beliefs = committee.log_probabilities(committee.q(outputs[run, point]))
+            return float(beliefs.gather(1, self.labels[run, None]).mean())
+
+        # What answering at each point with each class would earn, with the waits before it
+        discounts = pad(environment.discounts[:, :-1], (1, 0), value=1.0).cumprod(1)
+        rewards = environment.rewards * discounts[..., None]
+        totals = rewards[..., :-1] + pad(rewards[:, :-1, -1], (1, 0)).cumsum(1)[..., None]
+        runs = torch.arange(len(totals), device=totals.device)
+
+        def earned(patience: Tensor) -> Tensor:
+            committee.patience.copy_(patience)
+            answers, points = environment.answers(committee.q(outputs))
+            return totals[runs, points, answers].mean()
+
+        committee.sharpness.fill_(max(SHARPNESSES, key=likelihood))
+        table = torch.stack([earned(one) for one in PATIENCES.flatten(0, 1)])
+        smoothed = (
+            table.view(PATIENCES.shape[:2]).unfold(1, 3, 1).mean(2)
+        )  # against a lucky setting
+        committee.patience.copy_(PATIENCES[:, 1:-1].flatten(0, 1)[int(smoothed.argmax())])
+        return committee.q(outputs)
 
 
 def _by_run(run: Tensor, runs: int, random: torch.Generator) -> Tensor:
@@ -75,32 +138,3 @@ def _by_run(run: Tensor, runs: int, random: torch.Generator) -> Tensor:
     sweep = torch.arange(len(run), device=run.device)[:, None] // max(1, runs // RUNS_PER_UPDATE)
     turns = torch.rand(int(sweep.max()) + 1, runs, generator=random).argsort(1).to(run.device)
     return (sweep * runs + turns[sweep, run]).flatten().argsort(stable=True)
-
-
-@torch.no_grad()
-def calibrate(
-    committee: Committee, environment: ddqn.Environment, labels: Tensor, kept_from: Tensor
-) -> Tensor:
-    """Sets the sharpness and the patience. Returns the held-out Q-values."""
-    outputs = torch.zeros_like(environment.rewards)
-    for fold, member in enumerate(committee.members):
-        if (own := kept_from == fold).any():
-            outputs[own] = member(environment.observations[own])
-    run, point = (environment.points() <= environment.reach[:, None]).nonzero().unbind(1)
-
-    def likelihood(sharpness: float) -> float:
-        committee.sharpness.fill_(sharpness)
-        beliefs = committee.log_probabilities(committee.q(outputs[run, point]))
-        return float(beliefs.gather(1, labels[run, None]).mean())
-
-    def earned(patience: float) -> float:
-        committee.patience.fill_(patience)
-        q = committee.q(outputs)
-        return float(ddqn.returns(environment, q, q, 1.0)[:, 0].gather(1, _first(q)).mean())
-
-    def _first(q: Tensor) -> Tensor:
-        return environment.greedy(q)[:, :1]
-
-    committee.sharpness.fill_(max(SHARPNESSES, key=likelihood))
-    committee.patience.fill_(max(PATIENCES, key=earned))
-    return committee.q(outputs)

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from streamagent.config import Learning
 
+# From runs and points to the Q-values there, and any loss of the network's own
+Forward = Callable[[Tensor, Tensor], tuple[Tensor, Tensor | float]]
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -18,7 +21,6 @@ class Environment:
     reach: Tensor  # runs; the last point at which the run is seen
     complete: Tensor  # runs; whether it ends there, rather than being cut off
     discounts: Tensor  # runs x points; what a wait there multiplies later rewards by
-    whole: bool = False  # the network reads whole runs, and not one point's observation
 
     @property
     def wait(self) -> int:
@@ -37,13 +39,6 @@ class Environment:
         stops = (q.argmax(2) != self.wait) | (self.points() >= self.reach[:, None])
         point = stops.long().argmax(1, keepdim=True)
         return q[..., :-1].argmax(2).gather(1, point)[:, 0], point[:, 0]
-
-    def q(self, network: nn.Module, run: Tensor, point: Tensor) -> Tensor:
-        """The network's Q-values at some of the states."""
-        if self.whole:
-            distinct, place = run.unique(return_inverse=True)
-            return torch.as_tensor(network(self.observations[distinct])[place, point])
-        return torch.as_tensor(network(self.observations[run, point]))
 
 
 def returns(environment: Environment, online: Tensor, target: Tensor, trace: float) -> Tensor:
@@ -67,18 +62,20 @@ def returns(environment: Environment, online: Tensor, target: Tensor, trace: flo
 
 def learn(
     network: nn.Module,
+    forward: Forward,
     environment: Environment,
     interactions: Sequence[Tensor],
     weights: Sequence[Tensor],
     settings: Learning,
     tick: Callable[[], None],
+    decay: float = 0.0,
 ) -> float:
     """Makes one update per mini-batch, and returns the closing loss.
 
     `interactions` is updates x batch x (run, point, action); `weights` is updates x batch.
     The runs are fixed, so the target network is kept as its table of Q-values.
     """
-    optimiser = torch.optim.Adam(network.parameters(), fused=True)
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=decay, fused=True)
     losses, target = [], None
     for start in range(0, len(interactions), settings.target_period):
         with torch.no_grad():
@@ -90,10 +87,11 @@ def learn(
         period = slice(start, start + settings.target_period)
         for batch, weight in zip(interactions[period], weights[period], strict=True):
             run, point, action = batch.unbind(1)
-            q = environment.q(network, run, point).gather(1, action[:, None])[:, 0]
+            values, own_loss = forward(run, point)
+            q = values.gather(1, action[:, None])[:, 0]
             loss = (weight * (q - table[run, point, action]).square()).mean()
             optimiser.zero_grad()
-            loss.backward()
+            (loss + own_loss).backward()
             optimiser.step()
             losses.append(loss.detach())
         tick()

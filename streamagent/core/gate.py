@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamagent.config import Config, Policy
 from streamagent.core.agent import decide_all
 from streamagent.core.model import Model
-from streamagent.core.reward import answer_reward, error_cost, run_cost
+from streamagent.core.reward import answer_reward, error_cost, run_cost, throughput
 from streamagent.core.runs import Example
 
 BLOCK = 25  # neighbouring runs whose labels are trusted or distrusted together
@@ -49,7 +49,7 @@ def _costs(config: Config, outcomes: Sequence[tuple[str, str, int]]) -> NDArray[
         return np.array([run_cost(reward, max_steps, *outcome) for outcome in outcomes])
     rewards = np.array([answer_reward(reward, true, label) for true, label, _ in outcomes])
     times = np.array([step + reward.changeover for *_, step in outcomes], np.float64)
-    rate = float(rewards.mean() / times.mean())
+    rate = throughput(reward, outcomes)
     effects: NDArray[np.float64] = (rewards - rate * times) / times.mean()
     return -(rate + effects) * (max_steps + reward.changeover)
 

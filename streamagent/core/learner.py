@@ -135,30 +135,17 @@ class Learner:
 
     def _round(self, interact: Callable[[ddqn.Environment], Tensor], progress: Progress) -> Model:
         self.fresh = 0
-        reading = self.read(progress)
-        batch, _, beliefs = reading
-        environment = self.environment(batch, reading.seen)
-        head, loss, extra = self.head, 0.0, {}
-        throughput = self.config.reward.objective == "throughput"
-        if isinstance(head, Committee) or not throughput:
-            head, loss = self.update(environment, batch.labels, interact(environment), progress)
-        if isinstance(head, Committee):
-            q = committee.calibrate(head, environment, batch.labels, self._folds())
-            beliefs = head.log_probabilities(q)
-        else:
-            q = head(environment.observations).detach()
-        if throughput:
-            answering = self._answering(batch, beliefs)
-            extra["thresholds"] = stopping.fit(
-                batch, beliefs, answering, head.errors, self.config.reward, self.random
+        reading, head, loss = self.read(progress), self.head, 0.0
+        environment = self.environment(reading.batch, reading.seen)
+        if isinstance(head, Committee) or self.config.reward.objective == "cost":
+            head, loss = self.update(
+                environment, reading.batch.labels, interact(environment), progress
             )
-            q = stopping.values(beliefs, head.errors, extra["thresholds"])
-
-        model = self.model(reading, head, extra)
+        model = self.finish(reading, environment, head)
         if not (math.isfinite(loss) and all(t.isfinite().all() for t in model.tensors.values())):
             raise FloatingPointError("learning gave a loss or weights that are not finite")
         self.head, self.loss = head, loss
-        return self._with_results(model, batch, *environment.answers(q))
+        return replace(model, margins=self.calibration.margins(model))
 
     def read(self, progress: Progress = no_progress) -> Reading:
         runs, seed = list(self.memory.runs.values()), self.config.learning.seed
@@ -178,11 +165,8 @@ class Learner:
         else:
             answering = self._answering(batch, seen)
             seen = self.head.observe(seen, *(t.to(seen) for t in timing(reward, self.points)))
-        rewards, whole = (
-            -torch.cat([answering, delays[..., None]], 2),
-            isinstance(self.head, Committee),
-        )
-        return ddqn.Environment(seen, rewards, batch.reach, batch.complete, discounts, whole)
+        rewards = -torch.cat([answering, delays[..., None]], 2)
+        return ddqn.Environment(seen, rewards, batch.reach, batch.complete, discounts)
 
     def update(
         self,
@@ -202,29 +186,47 @@ class Learner:
         def tick() -> None:
             progress(share / math.ceil(settings.updates / settings.target_period))
 
-        if isinstance(head, Committee):
-            return head, committee.learn(
-                head, environment, drawn, weights, self._folds(), settings, self.random, tick
-            )
-        return head, ddqn.learn(head, environment, drawn.unbind(), weights.unbind(), settings, tick)
+        def forward(run: Tensor, point: Tensor) -> tuple[Tensor, float]:
+            return head(environment.observations[run, point]), 0.0
 
-    def model(self, reading: Reading, head: Head | Committee, extra: dict[str, Tensor]) -> Model:
+        if isinstance(head, Committee):
+            lesson = committee.Lesson(environment, labels, self._folds())
+            return head, lesson.teach(head, drawn, weights, self.config, self.random, tick)
+        batches = drawn.unbind(), weights.unbind()
+        return head, ddqn.learn(head, forward, environment, *batches, settings, tick)
+
+    @torch.no_grad()
+    def finish(
+        self, reading: Reading, environment: ddqn.Environment, head: Head | Committee
+    ) -> Model:
+        """The model, with what the memory's runs get from it without their own labels."""
+        batch, reward, classes = reading.batch, self.config.reward, self.config.task.classes
+        if isinstance(head, Committee):
+            q = committee.Lesson(environment, batch.labels, self._folds()).calibrate(head)
+            beliefs = head.log_probabilities(q)
+        else:
+            q, beliefs = head(environment.observations), reading.seen
+        model = self.model(reading, head)
+        if reward.objective == "throughput":
+            answering, seed = self._answering(batch, beliefs), self.config.learning.seed
+            thresholds = stopping.fit(batch, beliefs, answering, head.errors, reward, seed)
+            model.tensors["thresholds"] = thresholds.cpu()
+            q = stopping.values(beliefs, head.errors, thresholds)
+
+        answers, points = environment.answers(q)
+        steps = batch.steps.gather(1, points[:, None])[:, 0]
+        runs, held_out, error = self.memory.runs.values(), {}, 0.0
+        for run, answer, step in zip(runs, answers.tolist(), steps.tolist(), strict=True):
+            held_out[run.key] = answer, step
+            error += error_cost(reward, str(run.label), classes[answer]) / len(runs)
+        return replace(model, held_out=held_out, error=error)
+
+    def model(self, reading: Reading, head: Head | Committee) -> Model:
         batch, front, _ = reading
-        tensors = front.tensors() | {f"head.{k}": v for k, v in head.state_dict().items()} | extra
+        tensors = front.tensors() | {f"head.{k}": v for k, v in head.state_dict().items()}
         tensors["guard"] = guard.fit(batch.values, batch.lengths, self.points)
         own = {k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in tensors.items()}
         return Model(self.config.task, self.config.reward, self.points, own)
-
-    def _with_results(self, model: Model, batch: Batch, answers: Tensor, points: Tensor) -> Model:
-        """`answers` and `points` are what the memory's runs get without their own labels."""
-        steps = batch.steps.gather(1, points[:, None])[:, 0]
-        held_out, error = {}, 0.0
-        runs, classes = self.memory.runs.values(), model.task.classes
-        for run, answer, step in zip(runs, answers.tolist(), steps.tolist(), strict=True):
-            held_out[run.key] = answer, step
-            error += error_cost(model.reward, str(run.label), classes[answer]) / len(runs)
-        margins = self.calibration.margins(model)
-        return replace(model, held_out=held_out, error=error, margins=margins)
 
     def _answering(self, batch: Batch, log_probabilities: Tensor) -> Tensor:
         """Runs x points x classes: the cost of each answer."""

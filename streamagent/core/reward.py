@@ -5,6 +5,7 @@ works with costs, negated: that lowers every Q-value by the same amount, and cha
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -56,3 +57,10 @@ def run_cost(reward: Reward, max_steps: int, true: str, decided: str | None, ste
     if reward.objective == "throughput":
         return error_cost(reward, true, decided) + delay
     return discount * (reward.right - answer_reward(reward, true, decided)) + delay
+
+
+def throughput(reward: Reward, outcomes: Sequence[tuple[str, str | None, int]]) -> float:
+    """E[r] / E[T] over (true, decided, step), as that objective counts it under any other too."""
+    counted = replace(reward, right_answer=reward.right or 1.0)
+    earned = sum(answer_reward(counted, true, decided) for true, decided, _ in outcomes)
+    return earned / max(1.0, sum(step + reward.changeover for *_, step in outcomes))

@@ -4,6 +4,7 @@ Learning uses the stochastic policy of `throughput`. A published decision is tha
 likely choice, so it is repeatable.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,7 +23,7 @@ def fit(
     answering: Tensor,
     errors: Tensor,
     reward: Reward,
-    random: torch.Generator,
+    seed: int,
 ) -> Tensor:
     """Each point's threshold.
 
@@ -37,10 +38,10 @@ def fit(
     cases = throughput.Cases(
         evidence.masked_fill(points >= batch.reach[:, None], torch.inf),
         reward.right - answering.gather(2, answers)[..., 0],
-        batch.steps + reward.changeover,
+        batch.steps.to(errors) + reward.changeover,
         basis,
     )
-    theta = throughput.search(cases, random)
+    theta = throughput.search(cases, np.random.default_rng(seed))
     thresholds = (-(basis @ theta) / SHARPNESS).exp() - floor
     return thresholds.clamp_max(2 * errors.max())
 

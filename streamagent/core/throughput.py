@@ -6,14 +6,17 @@ The thresholds are `basis @ theta`: an identity basis gives each stage a paramet
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-FIRST_SAMPLE = 512
-POPULATION, ELITE = 64, 6
+DELTA = 0.05
+SIZES = [8**power for power in range(3, 10)]  # at which a sample is looked at
+NEGLIGIBLE = 1e-9
+STRIDE = 1.0  # in log-odds
+GENERATIONS, POPULATION, ELITE = 10, 64, 6
 SMOOTHING = 0.7  # how far a generation moves the search's distribution towards its elite
 
 
@@ -36,75 +39,70 @@ class Cases:
         return (ending * self.rewards).sum() / (ending * self.times).sum()
 
 
-class Episodes(NamedTuple):
-    rewards: Tensor
-    times: Tensor
-    scores: Tensor  # episodes x parameters; the gradient of the log-probability of its choices
+class Sample:
+    """Episodes of one policy, on cases drawn at random.
 
-    def terms(self) -> Tensor:
-        """Their mean is the likelihood-ratio estimate of the gradient of E[r] / E[T]."""
-        reward, time = self.rewards.mean(), self.times.mean()
-        return (self.rewards / time - reward * self.times / time**2)[:, None] * self.scores
-
-
-class Sampler:
-    """Plays one policy on cases drawn at random."""
-
-    def __init__(self, cases: Cases, theta: Tensor, random: torch.Generator) -> None:
-        stop, ending = cases.policy(theta)
-        scores = (stop[..., None] * cases.basis).cumsum(1) - cases.basis
-        self.outcomes = cases.rewards.flatten(), cases.times.flatten(), scores.flatten(0, 1)
-        self.chances, self.random = ending.flatten().double().cumsum(0), random
-
-    def play(self, count: int) -> Episodes:
-        places = torch.rand(count, generator=self.random, dtype=torch.float64).to(self.chances)
-        drawn = torch.searchsorted(self.chances, places * self.chances[-1])
-        return Episodes(*(outcome[drawn] for outcome in self.outcomes))
-
-
-def error_bound(terms: Tensor, delta: float) -> float:
-    """c(delta, n): Bernstein's bound on the estimate's error, with the sample's own constants."""
-    deviations, share = (terms - terms.mean(0)).norm(dim=1), math.log(4 / delta) / len(terms)
-    return float((2 * deviations.square().mean() * share).sqrt() + deviations.max() * share / 3)
-
-
-def trusted_gradient(sampler: Sampler, delta: float, most: int) -> Tensor | None:
-    """Doubles the sample until the estimate points uphill with probability 1 - delta.
-
-    None if `most` episodes cannot tell, as near an optimum.
+    An episode is told by its case and its last stage, so a sample is a count of each such outcome,
+    and a large one takes no longer than a small one.
     """
-    episodes, looks = sampler.play(FIRST_SAMPLE), 1
-    while True:
-        terms = episodes.terms()
-        gradient = terms.mean(0)
-        # Each look spends part of delta, and the parts add up to no more than the whole.
-        if gradient.norm() > 3 * error_bound(terms, delta / (looks * (looks + 1))):
-            return gradient
-        if 2 * len(terms) > most:
-            return None
-        more = sampler.play(len(terms))
-        episodes, looks = Episodes(*map(torch.cat, zip(episodes, more, strict=True))), looks + 1
+
+    def __init__(self, cases: Cases, theta: Tensor, random: np.random.Generator) -> None:
+        stop, ending = cases.policy(theta)
+        possible = ending > NEGLIGIBLE
+        self.rewards, self.times = cases.rewards[possible], cases.times[possible]
+        # The gradient of the log-probability of going on at every stage but the last
+        self.scores = ((stop[..., None] * cases.basis).cumsum(1) - cases.basis)[possible]
+        chances = ending[possible].double().cpu().numpy()
+        self.chances, self.random = chances / chances.sum(), random
+        self.counts, self.size = torch.zeros_like(self.times), 0
+
+    def play(self, episodes: int) -> None:
+        self.counts += torch.from_numpy(self.random.multinomial(episodes, self.chances)).to(
+            self.times
+        )
+        self.size += episodes
+
+    def gradient(self, delta: float) -> tuple[Tensor, float]:
+        """The likelihood-ratio estimate for E[r] / E[T], and c(delta, n), the bound on its error.
+
+        The bound is Bernstein's, with the sample's own variance and range as its constants.
+        """
+        shares = self.counts / self.size
+        reward, time = shares @ self.rewards, shares @ self.times
+        terms = (self.rewards / time - reward * self.times / time**2)[:, None] * self.scores
+        gradient = shares @ terms
+        errors, rarity = (terms - gradient).norm(dim=1), math.log(4 / delta) / self.size
+        variance, largest = shares @ errors.square(), errors[self.counts > 0].max()
+        return gradient, float((2 * variance * rarity).sqrt() + largest * rarity / 3)
+
+    def trusted_gradient(self, delta: float) -> Tensor | None:
+        """Plays until the estimate points uphill with probability 1 - delta.
+
+        None if the largest sample cannot tell, as at an optimum.
+        """
+        for look, size in enumerate(SIZES, 1):
+            self.play(size - self.size)
+            # Each look spends a part of delta, and the parts add up to less than the whole.
+            gradient, bound = self.gradient(delta / (look * (look + 1)))
+            if gradient.norm() > 3 * bound:
+                return gradient
+        return None
 
 
-def ascend(
-    cases: Cases,
-    theta: Tensor,
-    random: torch.Generator,
-    steps: int = 3,
-    stride: float = 1.0,
-    delta: float = 0.05,
-    most: int = 2**14,
-) -> Tensor:
+def ascend(cases: Cases, theta: Tensor, random: np.random.Generator, steps: int) -> Tensor:
     """Direct gradient ascent (DGA). A step uses only the direction, which is what is trusted."""
+    stride, before = STRIDE, torch.zeros_like(theta)
     for _ in range(steps):
-        gradient = trusted_gradient(Sampler(cases, theta, random), delta, most)
+        gradient = Sample(cases, theta, random).trusted_gradient(DELTA)
         if gradient is None:
             break
-        theta = theta + stride * gradient / gradient.norm()
+        if gradient @ before < 0:  # the last step went over the top
+            stride /= 2
+        theta, before = theta + stride * gradient / gradient.norm(), gradient
     return theta
 
 
-def search(cases: Cases, random: torch.Generator, generations: int = 12) -> Tensor:
+def search(cases: Cases, random: np.random.Generator) -> Tensor:
     """CE-DGA: a cross-entropy search, whose elite climb by DGA before they set the next draw."""
     finite = cases.evidence[cases.evidence.isfinite()]
     ones = torch.ones_like(cases.basis[0])
@@ -112,10 +110,10 @@ def search(cases: Cases, random: torch.Generator, generations: int = 12) -> Tens
         return ones  # no case has a choice
     mean, spread = finite.mean() * ones, (1.5 * finite.std() + 3) * ones
     best = mean
-    for _ in range(generations):
-        drawn = mean + spread * torch.randn(POPULATION, len(ones), generator=random).to(ones)
+    for _ in range(GENERATIONS):
+        drawn = mean + spread * ones.new_tensor(random.normal(size=(POPULATION, len(ones))))
         ranked = sorted([best, *drawn], key=lambda theta: -float(cases.rate(theta)))
-        elite = torch.stack([ascend(cases, theta, random) for theta in ranked[:ELITE]])
+        elite = torch.stack([ascend(cases, theta, random, 2) for theta in ranked[:ELITE]])
         mean, spread = mean.lerp(elite.mean(0), SMOOTHING), spread.lerp(elite.std(0), SMOOTHING / 2)
         best = max([ranked[0], mean, *elite], key=lambda theta: float(cases.rate(theta)))
     return best

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from streamagent.config import Config
+from streamagent.core.reward import throughput
 from streamagent.core.runs import Example
 from streamagent.core.score import Score
 from streamagent.messages import Decision, Summary
@@ -21,6 +22,7 @@ class ClassFigures:
 @dataclass(frozen=True)
 class Evaluation(Summary):
     delay_cost: float
+    throughput: float  # the reward per step of instrument time, changeovers included
     classes: dict[str, ClassFigures]
 
     def as_text(self) -> str:
@@ -30,6 +32,7 @@ class Evaluation(Summary):
             f"accuracy   {self.accuracy:.1%}",
             f"earliness  {self.earliness:.1%} of the full time used",
             f"cost       {self.cost:.4f} at delay cost {self.delay_cost:g}",
+            f"throughput {self.throughput:.4f} reward a step, changeovers included",
             "",
             f"{'class':{width}}   runs  recall  precision  earliness    cost",
         ]
@@ -62,4 +65,10 @@ def evaluate(
             classes[name] = ClassFigures(
                 part.runs, part.accuracy, precision, part.earliness, part.cost
             )
-    return Evaluation(**vars(overall), delay_cost=config.reward.delay_cost, classes=classes)
+    outcomes = [(str(e.label), d.label, d.step) for e, d in zip(examples, decisions, strict=True)]
+    return Evaluation(
+        **vars(overall),
+        delay_cost=config.reward.delay_cost,
+        throughput=throughput(config.reward, outcomes),
+        classes=classes,
+    )
