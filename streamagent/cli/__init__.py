@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from streamagent.cli import check, demo, feed, models, offline, stream
+from streamagent.cli import check, demo, feed, models, offline, stream, study
 from streamagent.errors import InputError
 from streamagent.io.bus import BusError
 from streamagent.logs import configure_logs
@@ -22,6 +22,7 @@ for command in (
     offline.replay,
     offline.predict,
     offline.evaluate,
+    study.study,
     feed.feed,
     stream.decisions,
     check.check,

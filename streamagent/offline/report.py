@@ -15,7 +15,7 @@ from streamagent.offline.evaluate import Evaluation
 
 matplotlib.rcParams["text.parse_math"] = False  # a class name stays text, dollar signs and all
 
-_TEMPLATES = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("streamagent.offline"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
@@ -47,6 +47,6 @@ def evaluation_report(
     axes.legend(lines, evaluation.classes, title="true class", frameon=False, loc=(1.02, 0))
     wrong = [(e, d) for e, d in zip(examples, decisions, strict=True) if e.label != d.label]
     decided = dict.fromkeys([*evaluation.classes, *(d.label or "" for _, d in wrong)])
-    return _TEMPLATES.get_template("evaluation.html").render(
+    return TEMPLATES.get_template("evaluation.html").render(
         title=title, result=evaluation, timing=picture(figure), wrong=wrong, decided=decided
     )
