@@ -143,9 +143,9 @@ def _read(front: Readouts | Scaling, batch: Batch) -> Tensor:
         return front.inputs(batch.values)
     single = {k: v.float() if v.is_floating_point() else v for k, v in front.tensors().items()}
     front, state, seen = Readouts.of(single, len(batch.points)), None, []
-    for p, step in enumerate(batch.points, 1):
+    for p, step in enumerate(batch.points):
         values = batch.values[..., :step]
-        beliefs, state = front.look(batch.points[:p], values, batch.lengths, state)
+        beliefs, state = front.look(batch.points, p, values, batch.lengths, state)
         seen.append(beliefs)
     return torch.stack(seen, 1)
 
