@@ -1,11 +1,15 @@
 """Kafka, the topics, and the stream's waits and limits."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Literal
 
 from streamagent.config.base import Section, setting
 from streamagent.errors import InputError
 
 TOPIC_NAME = r"^[A-Za-z0-9._-]{1,200}$"
+SERVER = re.compile(r"([\w.-]+|\[[\w:.%]+\])(:(?P<port>\d{1,5}))?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,9 @@ class Stream(Section):
         86_400.0, "Silence after which a run gets the decision `timeout`.", gt=0
     )
     max_open_runs: int = setting(100_000, "Undecided runs that one decider holds.", ge=1)
+    max_waiting_labels: int = setting(
+        1_000_000, "Labels kept while their run has no decision; the oldest go first.", ge=1
+    )
     retention_days: float = setting(
         90.0, "How long run ids, run records and labels are remembered.", gt=0, le=36_500
     )
@@ -27,11 +34,51 @@ class Stream(Section):
 
 @dataclass(frozen=True)
 class Kafka(Section):
-    """How to reach Kafka."""
+    """How to reach Kafka. Secrets are never part of the configuration: it says where they are."""
 
     bootstrap_servers: str | tuple[str, ...] | None = setting(
         None, "host:port, or a list. Without it the bus is the embedded log in `state_dir`."
     )
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = setting(
+        "PLAINTEXT", "As in Kafka's own clients."
+    )
+    ssl_ca_file: Path | None = setting(None, "Authorities to trust, as PEM; else the system's.")
+    ssl_certificate_file: Path | None = setting(None, "A client certificate, as PEM.")
+    ssl_key_file: Path | None = setting(None, "Its private key, unless that file holds it too.")
+    ssl_key_password_env: str | None = setting(None, "A variable that holds the key's password.")
+    ssl_key_password_file: Path | None = setting(None, "A file that holds the key's password.")
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = setting(
+        None, "How to log in."
+    )
+    sasl_username: str | None = setting(None, "Whom to log in as.")
+    sasl_password_env: str | None = setting(None, "A variable that holds the password.")
+    sasl_password_file: Path | None = setting(None, "A file that holds the password.")
+
+    def __post_init__(self) -> None:
+        for server in self.servers():
+            if not (match := SERVER.fullmatch(server)) or int(match["port"] or 0) > 65_535:
+                raise InputError("bootstrap_servers takes host:port, with no scheme or password")
+        given = [field.name for field in fields(self) if getattr(self, field.name)]
+        for key in given:
+            family = key.partition("_")[0].upper()
+            if family in ("SSL", "SASL") and family not in self.security_protocol:
+                raise InputError(f"{key} is set, so security_protocol must include {family}")
+            if key.endswith("_env") and (twin := key.replace("_env", "_file")) in given:
+                raise InputError(f"set {key} or {twin}, not both")
+            if key.startswith("ssl_key") and not self.ssl_certificate_file:
+                raise InputError(f"{key} needs ssl_certificate_file")
+        password = self.sasl_password_env or self.sasl_password_file
+        if "SASL" in self.security_protocol and not (
+            self.sasl_mechanism and self.sasl_username and password
+        ):
+            raise InputError(
+                "SASL needs sasl_mechanism, sasl_username, and sasl_password_env or"
+                " sasl_password_file"
+            )
+
+    def servers(self) -> list[str]:
+        given = self.bootstrap_servers or ()
+        return [one.strip() for one in (given.split(",") if isinstance(given, str) else given)]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from streamagent.config import Config
+from streamagent.errors import InputError
 
 Offsets = dict[int, int]  # partition -> the offset of the next record
 
@@ -71,11 +72,18 @@ class BusError(Exception):
     """
 
 
+class DeniedError(BusError, InputError):
+    """Kafka refused the credentials or the access. That ends a command; a service that has
+    started waits for it to be put right."""
+
+
 class ReassignedError(Exception):
     """The claim's partitions changed. Forget all that was read from it, and call `restore`."""
 
 
 class Reader(Protocol):
+    skipped: int  # records after `start` that retention had removed when this was opened
+
     def poll(self, timeout: float) -> Sequence[Record]:
         """The next records, as soon as there are any."""
 
@@ -128,5 +136,8 @@ class Bus(Protocol):
     def claim(self) -> Claim: ...
 
     def ends(self, topic: Topic) -> Offsets: ...
+
+    def identity(self, topic: Topic) -> str:
+        """Changes if the topic is made anew, after which its old offsets mean nothing."""
 
     def close(self) -> None: ...

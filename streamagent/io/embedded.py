@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 
 from streamagent.config import Config
 from streamagent.io.bus import DAY, BusError, Offsets, Outgoing, Record, Topic, keeping
-from streamagent.io.sqlite import open_database, transaction
+from streamagent.io.sqlite import explain, open_database, transaction
 
 FORMAT = 1
 SCHEMA = """
@@ -24,6 +24,7 @@ CREATE UNIQUE INDEX by_key ON log (topic, key) WHERE compacted;
 CREATE TABLE ends (topic TEXT PRIMARY KEY, offset INTEGER NOT NULL);
 CREATE TABLE owners (name TEXT PRIMARY KEY, token TEXT NOT NULL);
 CREATE TABLE checkpoints (topic TEXT PRIMARY KEY, offset INTEGER NOT NULL);
+CREATE TABLE identity AS SELECT hex(randomblob(16));
 """
 POLL_SECONDS = 0.01
 POLL_RECORDS = 10_000
@@ -35,8 +36,8 @@ EXPIRY_SECONDS = 60
 def _bus_errors() -> Iterator[None]:
     try:
         yield
-    except sqlite3.Error as error:
-        raise BusError(f"the embedded log failed: {error}") from error
+    except (sqlite3.Error, OSError) as error:
+        raise BusError(f"the embedded log in state_dir failed: {explain(error)}") from error
 
 
 def _offset(db: sqlite3.Connection, table: str, topic: str) -> int:
@@ -56,7 +57,7 @@ class EmbeddedBus:
         self.open().close()
 
     def reader(self, topic: Topic, start: Offsets | None = None) -> "_Reader":
-        return _Reader(self, topic, (start or {}).get(0, 0))
+        return _Reader(self, topic, (start or {}).get(0))
 
     def writer(self, exclusive: str | None = None) -> "_Writer":
         return _Writer(self, exclusive)
@@ -68,15 +69,26 @@ class EmbeddedBus:
         with closing(self.reader(topic)) as reader:
             return {0: reader.end()}
 
+    @_bus_errors()
+    def identity(self, topic: Topic) -> str:
+        with closing(self.open()) as db:
+            (log,) = db.execute("SELECT * FROM identity").fetchone()
+        return f"{self.config.topics.name(topic)} {log}"
+
     def close(self) -> None:
         """Each reader and writer has its own connection, so nothing is held here."""
 
 
 class _Reader:
-    def __init__(self, bus: EmbeddedBus, topic: Topic, position: int) -> None:
+    @_bus_errors()
+    def __init__(self, bus: EmbeddedBus, topic: Topic, start: int | None) -> None:
         self.db = bus.open()
         self.name = bus.config.topics.name(topic)
-        self.position = position
+        self.position, self.skipped = start or 0, 0
+        if start is not None and not keeping(topic, bus.config).compacted:
+            query = "SELECT min(offset) FROM log WHERE topic = ?"
+            (first,) = self.db.execute(query, (self.name,)).fetchone()
+            self.skipped = max(0, (self.end() if first is None else first) - start)
 
     @_bus_errors()
     def poll(self, timeout: float) -> list[Record]:
@@ -175,10 +187,9 @@ class _Claim:
         with transaction(self.writer.db):
             self.writer.append(messages)
             if checkpoint:
-                self.writer.db.execute(
-                    "REPLACE INTO checkpoints VALUES (?, ?)",
-                    (self.reader.name, self.reader.position),
-                )
+                db, name, position = self.writer.db, self.reader.name, self.reader.position
+                if position != _offset(db, "checkpoints", name):  # an idle service writes nothing
+                    db.execute("REPLACE INTO checkpoints VALUES (?, ?)", (name, position))
                 self._expire()
 
     def _expire(self) -> None:
