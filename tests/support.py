@@ -62,6 +62,13 @@ def write_runs(path, examples, channels):
     return path
 
 
+def kcat(broker, *arguments, stdin=None):
+    """Runs librdkafka's client, which shares no code with ours."""
+    require("kcat", install="kcat (apt install kcat)")
+    command = ["kcat", "-q", "-b", broker.address, *map(str, arguments)]
+    return subprocess.run(command, input=stdin, stdout=subprocess.PIPE, check=True).stdout
+
+
 class Broker:
     """Apache Kafka, as deploy/kafka/broker runs it."""
 
@@ -108,10 +115,10 @@ class Lab:
     def cli(self, *arguments, **options):
         return cli(*arguments, *self.flags(), **options)
 
-    def start(self, *arguments, settings=(), wait=True):
+    def start(self, *arguments, settings=(), wait=True, program=PROGRAM):
         port, log = free_port(), self.folder / f"service-{len(self.services)}.log"
         flags = self.flags({"http.port": port, **dict(settings)})
-        service = Service([*PROGRAM, "run", *map(str, arguments), *flags], port, log)
+        service = Service([*program, "run", *map(str, arguments), *flags], port, log)
         self.services.append(service)
         return service.wait_until_ready() if wait else service
 
@@ -152,6 +159,11 @@ class Service:
 
     def log(self):
         return self.log_file.read_text()
+
+    def events(self, text):
+        """The whole log lines whose event has this text."""
+        lines = (json.loads(line) for line in self.log().split("\n")[:-1] if line.startswith("{"))
+        return [line for line in lines if text in line["event"]]
 
     def get(self, path):
         try:
