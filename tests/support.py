@@ -19,6 +19,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from streamagent.io.bus import Topic
 from streamagent.io.config_file import load_config
 from streamagent.io.connect import connect
+from streamagent.io.formats import RunRecord, pack, shape_of
+from streamagent.offline.simulate import TASK
 
 ROOT = Path(__file__).parent.parent
 PROGRAM = [sys.executable, "-m", "streamagent"]
@@ -60,6 +62,12 @@ def write_runs(path, examples, channels):
             lines.append(",".join(map(str, [example.run_id, step, example.label or "", *row])))
     path.write_text("\n".join(lines) + "\n")
     return path
+
+
+def run_record(run, decision):
+    """What a decider leaves for the learner, of a whole simulated run."""
+    values = run.values.T.tobytes()
+    return pack(RunRecord(shape_of(TASK), decision, values, True, False, None, b"", ""))
 
 
 def kcat(broker, *arguments, stdin=None):

@@ -1,0 +1,156 @@
+"""The decider on the embedded log, driven step by step through restarts and outages."""
+
+import json
+import random
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from prometheus_client import generate_latest
+
+from streamagent.config import Stream
+from streamagent.core.agent import decide_all
+from streamagent.io.bus import DAY, Topic
+from streamagent.io.connect import connect
+from streamagent.io.feed import interleave, measurement_at
+from streamagent.offline.simulate import TASK
+from streamagent.service.decider import Decider
+from streamagent.service.metrics import DeciderMetrics, Metrics
+from streamagent.service.setup import Setup, Watch
+
+
+class Bench:
+    def __init__(self, config, model):
+        self.setup, self.bus, self.claim = Setup(config, model), connect(config), None
+        self.metrics = Metrics()
+        self.decider_metrics = DeciderMetrics(self.metrics)
+        self.restart()
+
+    def restart(self):
+        """As after a crash: whatever was not committed is gone."""
+        if self.claim:
+            self.claim.close()
+        self.claim = self.bus.claim()
+        self.decider = Decider(self.setup, self.claim, self.decider_metrics, Watch())
+
+    def send(self, messages):
+        with closing(self.bus.writer()) as writer:
+            writer.write(list(messages))
+
+    def step(self, checkpoint=True):
+        self.decider.next_checkpoint = 0 if checkpoint else float("inf")
+        self.decider.step(lambda: self.setup)
+
+    def read(self, topic=Topic.DECISIONS):
+        with closing(self.bus.reader(topic)) as reader:
+            return [json.loads(record.value) for record in reader.drain()]
+
+
+@contextmanager
+def bench_for(config, model, **stream):
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(replace(config, state_dir=Path(folder), stream=Stream(**stream)), model)
+        yield bench
+        bench.claim.close()
+
+
+class Clock:
+    """Moves the time of day."""
+
+    def __init__(self, monkeypatch):
+        self.ahead, real = 0, time.time
+        monkeypatch.setattr(time, "time", lambda: real() + self.ahead)
+
+
+def steps(run, numbers):
+    return [measurement_at(run, step, TASK.channels) for step in numbers]
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32), st.lists(st.tuples(st.booleans(), st.booleans()), max_size=12))
+def test_repeats_reordering_batching_and_restarts_change_nothing(config, model, runs, seed, plan):
+    chance = random.Random(seed)
+    chosen = [
+        replace(r, values=r.values[:, : chance.randint(5, 77)]) for r in chance.sample(runs, 4)
+    ]
+    timed = [
+        (step + 7 * chance.random(), measurement_at(run, step, TASK.channels))
+        for run in chosen
+        for step in range(1, run.values.shape[1] + 1)
+        for _ in range(chance.choice([1, 1, 2, 3]))
+    ]
+    stream = [message for _, message in sorted(timed, key=lambda pair: pair[0])]
+    cuts = [0, *sorted(chance.sample(range(1, len(stream)), len(plan))), len(stream)]
+    with bench_for(config, model, gap_seconds=DAY) as bench:
+        for start, end, (checkpoint, crash) in zip(
+            cuts, cuts[1:], [*plan, (True, False)], strict=False
+        ):
+            bench.send(stream[start:end])
+            bench.step(checkpoint)
+            if crash:
+                bench.restart()
+        found, keys = bench.read(), ("run_id", "label", "step", "reason", "probabilities")
+        assert bench.read(Topic.REJECTED) == []
+    wanted = [[getattr(d, key) for key in keys] for d in decide_all(config, model, chosen)]
+    assert sorted([d[key] for key in keys] for d in found) == sorted(wanted)
+
+
+def test_our_outage_times_out_no_run_and_its_decisions_show_their_age(
+    config, model, runs, monkeypatch
+):
+    clock = Clock(monkeypatch)
+    monkeypatch.setattr("streamagent.io.embedded.POLL_RECORDS", 10)
+    with bench_for(config, model) as bench:
+        bench.send([*steps(runs[0], [1, 2]), *steps(runs[1], [1, 2])])
+        bench.step()
+        bench.send(steps(runs[2], range(1, 78)) + steps(runs[0], range(3, 78)))
+        clock.ahead += 3 * DAY
+        bench.restart()
+        while bench.claim.positions() != bench.claim.ends():
+            clock.ahead += 600  # a slow backlog, with the first run at the back
+            bench.step()
+        early = {d["run_id"]: d for d in bench.read()}
+        assert early[runs[0].run_id]["label"] and early[runs[0].run_id]["age_seconds"] > 3 * DAY
+        clock.ahead += DAY
+        bench.step()
+        reasons = [(d["run_id"], d["reason"]) for d in bench.read() if d["reason"] == "timeout"]
+        assert reasons == [(runs[1].run_id, "timeout")]
+
+
+def test_a_run_may_last_days_and_all_of_it_is_forgotten_in_the_end(
+    config, model, runs, monkeypatch
+):
+    clock = Clock(monkeypatch)
+    with bench_for(config, model) as bench:
+        for step in range(1, 78, 7):
+            bench.send(steps(runs[0], range(step, step + 7)))
+            bench.step()
+            clock.ahead += DAY / 2
+            bench.restart()
+        (decision,), (wanted,) = bench.read(), decide_all(config, model, runs[:1])
+        assert (decision["label"], decision["step"]) == (wanted.label, wanted.step)
+        clock.ahead += DAY
+        bench.step()
+        bench.restart()
+        bench.send(steps(runs[0], range(1, 78)))
+        bench.step()
+        assert bench.read() == [decision] and len(bench.read(Topic.REJECTED)) == 77
+        clock.ahead += 91 * DAY
+        bench.step()
+        assert not bench.decider.ledger.retired and list(bench.claim.restore()) == []
+        assert bench.read() == bench.read(Topic.RUNS) == bench.read(Topic.MEASUREMENTS) == []
+
+
+def test_run_ids_add_no_metric_series(config, runs):
+    short = replace(runs[0], values=runs[0].values[:, :1])
+    with bench_for(config, None) as bench:
+        before = generate_latest(bench.metrics).count(b"\n")
+        many = [replace(short, run_id=str(number)) for number in range(10_000)]
+        bench.send(interleave(many, TASK.channels, labels=False))
+        bench.step()
+        assert len(bench.read()) == 10_000
+        assert generate_latest(bench.metrics).count(b"\n") == before
