@@ -23,6 +23,7 @@ class Topic(StrEnum):
     REJECTED = "rejected"
     STATE = "state"  # the deciders' changelog, partition for partition with the measurements
     RUNS = "runs"  # each decided run with its measurements, for the learner
+    MEMORY = "memory"  # the labelled runs that the learner remembers, however old
     MODELS = "models"  # model files, in parts
     EVENTS = "events"  # which versions exist, and which is live
 
@@ -42,7 +43,7 @@ def keeping(topic: Topic, config: Config) -> Keeping:
             return Keeping(False, min(7 * DAY, retention))
         case Topic.RUNS:
             return Keeping(True, retention)
-        case Topic.STATE | Topic.MODELS:
+        case Topic.STATE | Topic.MEMORY | Topic.MODELS:
             return Keeping(True, None)
         case Topic.EVENTS:
             return Keeping(False, None)

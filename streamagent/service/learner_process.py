@@ -14,9 +14,10 @@ import structlog
 import torch
 
 from streamagent.config import Config
+from streamagent.errors import InputError
 from streamagent.io.bus import BusError
 from streamagent.io.connect import connect
-from streamagent.io.store import Store
+from streamagent.io.store import StoreError, open_store
 from streamagent.logs import configure_logs
 from streamagent.service.status import LearnerStatus
 
@@ -39,7 +40,8 @@ class LearnerProcess:
         while not stop.is_set():
             ours, theirs = context.Pipe()
             first = config()
-            process = context.Process(target=_main, args=(first, theirs, quiet), daemon=True)
+            arguments = first, self.status, theirs, quiet
+            process = context.Process(target=_main, args=arguments, daemon=True)
             process.start()
             theirs.close()
             started = time.monotonic()
@@ -69,9 +71,11 @@ class LearnerProcess:
                 pipe.send(sent := config())
             if pipe.poll(0.25):
                 self.status, silent = pipe.recv(), 0.0
+        if not stop.is_set():
+            log.error("the learner has hung", silent_seconds=HUNG_SECONDS)
 
 
-def _main(config: Config, pipe: Connection, quiet: bool) -> None:
+def _main(config: Config, status: LearnerStatus, pipe: Connection, quiet: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -82,8 +86,8 @@ def _main(config: Config, pipe: Connection, quiet: bool) -> None:
     from streamagent.service.learner import LearnerService, SupersededError  # river is slow to load
 
     try:
-        with closing(Store(config)) as store:
-            service = LearnerService(config, store, pipe.send)
+        with open_store(config) as store:
+            service = LearnerService(config, store, status, lambda: pipe.send(status))
 
             def listen() -> None:
                 with suppress(EOFError, OSError):
@@ -97,15 +101,19 @@ def _main(config: Config, pipe: Connection, quiet: bool) -> None:
                         service.serve(bus)
                 except BusError as error:
                     log.warning("the learner is waiting for the bus", cause=str(error))
-                    service.status.connected = False
-                    pipe.send(service.status)
+                    status.connected = False
+                    pipe.send(status)
                     time.sleep(1)
     except SupersededError:
         os._exit(SUPERSEDED)
+    except StoreError as error:
+        log.error("the learner's store failed; the live model stays", cause=str(error))
+    except InputError as error:
+        log.error("the learner cannot work; the live model stays", cause=str(error))
     except Exception:
         log.exception("the learner failed")
-        sys.stderr.flush()
-        os._exit(1)
+    sys.stderr.flush()
+    os._exit(1)
 
 
 def _end_with_parent() -> None:

@@ -9,7 +9,7 @@ import structlog
 from streamagent.core.model import Model
 from streamagent.errors import InputError
 from streamagent.io import model_file
-from streamagent.io.bus import Bus
+from streamagent.io.bus import Bus, DeniedError
 from streamagent.io.connect import connect
 from streamagent.io.formats import Configured
 from streamagent.io.registry import INITIAL, History, Registry, event_message
@@ -34,6 +34,14 @@ class LiveModel:
 
     def follow(self, stop: Event) -> None:
         """Runs until `stop` is set or the bus fails."""
+        try:
+            self._follow(stop)
+        except DeniedError as error:
+            if self.loaded.is_set():
+                raise
+            raise InputError(str(error)) from None  # it has never worked, so waiting will not help
+
+    def _follow(self, stop: Event) -> None:
         with closing(connect(self.settings.config)) as bus, closing(Registry(bus)) as registry:
             self.history = registry.history
             if not self.loaded.is_set():
@@ -73,6 +81,8 @@ class LiveModel:
             model = replace(load_version(self.settings.config, registry, version), examples=())
             if self.loaded.is_set():
                 self.settings.config.task.check_same_shape(model.task)
+        except DeniedError:
+            raise
         except InputError as error:
             log.error("cannot use a model; the last good one stays", cause=str(error))
             self.metrics.failures.inc()

@@ -1,6 +1,7 @@
 """What the learner's process tells the one that serves HTTP."""
 
 import math
+import secrets
 from dataclasses import dataclass, field
 
 from streamagent.messages import Summary
@@ -8,6 +9,10 @@ from streamagent.messages import Summary
 
 @dataclass
 class LearnerStatus:
+    """A restarted process goes on from the last one's, so it cannot displace a newer learner."""
+
+    name: str = field(default_factory=lambda: secrets.token_hex(8))
+    announced: bool = False  # its name is on the bus
     device: str = ""
     connected: bool = False
     labels: int = 0

@@ -175,6 +175,12 @@ def test_a_certificate_for_another_host_is_refused(lab, secured, hasty):
     assert "Hostname mismatch" in str(failure(lab, "another host"))
 
 
+def test_the_service_does_not_start_with_a_wrong_password(lab, secured):
+    lab.settings |= {"kafka": sasl(secured, sasl_password_env="WRONG_PASSWORD"), "http.port": 0}
+    said = lab.cli("run", status=2).stderr
+    assert "or its password" in said and PASSWORD not in said
+
+
 def test_an_instrument_needs_only_its_own_topic(lab, secured):
     lab.settings["kafka"] = sasl(secured)
     connect(lab.config()).close()
