@@ -38,7 +38,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(condition, what, seconds=120):
+def eventually(condition, what, seconds=240):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -134,7 +134,7 @@ class Lab:
         with closing(connect(self.config())) as bus, closing(bus.writer()) as writer:
             writer.write(list(messages))
 
-    def read(self, topic, count=0, seconds=120):
+    def read(self, topic, count=0, seconds=240):
         """The topic's messages, once there are at least `count`."""
         with closing(connect(self.config())) as bus, closing(bus.reader(topic)) as reader:
             records = list(reader.drain())

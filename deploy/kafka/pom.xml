@@ -7,7 +7,8 @@
   <version>1</version>
   <packaging>pom</packaging>
   <properties>
-    <kafka.version>4.4.0</kafka.version>
+    <!-- After a crash, 4.3 and 4.4.0 can leave a transaction open for ever (KAFKA-20734). -->
+    <kafka.version>4.2.2</kafka.version>
   </properties>
   <dependencies>
     <dependency>

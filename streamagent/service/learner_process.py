@@ -80,11 +80,11 @@ def _main(config: Config, status: LearnerStatus, pipe: Connection, quiet: bool) 
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     configure_logs(quiet=quiet)
-    os.nice(3)  # behind the decider, yet not starved on a busy machine
     torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # one core is the decider's
 
     from streamagent.service.learner import LearnerService, SupersededError  # river is slow to load
 
+    os.nice(3)  # behind the decider, yet not starved on a busy machine
     try:
         with open_store(config) as store:
             service = LearnerService(config, store, status, lambda: pipe.send(status))

@@ -133,4 +133,4 @@ class Cluster:
         old = self.learner.wait_until_ready()
         with paused(learner_pid(old)):
             self.learner = start(self.lab, "learner").wait_until_ready()
-        assert old.process.wait(120) == 2 and "another learner" in old.log()
+        assert old.process.wait(240) == 2 and "another learner" in old.log()

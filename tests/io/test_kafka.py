@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from kafka import KafkaAdminClient, TopicPartition
+from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 
 from streamagent.config import Kafka
 from streamagent.core.agent import decide_all
@@ -110,6 +110,23 @@ def test_a_claim_whose_partitions_have_moved_cannot_write(kafka):
                 old.commit([Outgoing(Topic.DECISIONS, b"run", b'"stale"')], checkpoint=False)
             new.commit([Outgoing(Topic.DECISIONS, b"run", b'"fresh"')], checkpoint=False)
     assert kafka.read(Topic.DECISIONS) == ["fresh"]
+
+
+def test_a_transaction_that_hides_decisions_is_reported(kafka, broker, monkeypatch):
+    monkeypatch.setattr("streamagent.io.kafka.claim.HANGING_SECONDS", 0)
+    config = kafka.config()
+    with (
+        closing(connect(config)) as bus,
+        closing(bus.claim()) as claim,
+        closing(KafkaProducer(bootstrap_servers=broker.address, transactional_id="idle")) as other,
+    ):
+        other.init_transactions()
+        other.begin_transaction()
+        other.send(config.topics.name(Topic.DECISIONS), b"{}").get()
+        claim.ends()
+        with pytest.raises(BusError, match=r"hanging transaction.*offset 0"):
+            claim.ends()
+        other.abort_transaction()
 
 
 def test_an_internal_topic_that_would_forget_is_refused(kafka, admin):

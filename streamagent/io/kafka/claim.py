@@ -32,6 +32,7 @@ OFFSET_KEY = b"offset"
 # starts with small ones, and each checkpoint doubles them.
 FIRST_BATCH_BYTES = 32 << 10
 BATCH_BYTES = 1 << 20
+HANGING_SECONDS = 60
 LOST_PLACE = errors.NoOffsetForPartitionError, errors.OffsetOutOfRangeError
 
 
@@ -58,6 +59,8 @@ class KafkaClaim:
         self.logged: Offsets = {}  # the checkpoint, as the changelog has it
         self.fetched: deque[Record] = deque()  # and not yet polled
         self.batch_bytes = FIRST_BATCH_BYTES
+        self.written: Offsets = {}  # the ends of the decisions topic at the last check
+        self.next_check = 0.0
         self.listener = _Listener()
         self.writer = KafkaWriter(config, f"decider.{secrets.token_hex(8)}")
         try:
@@ -156,8 +159,23 @@ class KafkaClaim:
 
     def ends(self) -> Offsets:
         """A decider without partitions asks too, or it would not notice an outage."""
+        self._check_readable()
         ends = self.topics.offsets(self.mine or self.inputs[:1])
         return ends if self.mine else {}
+
+    def _check_readable(self) -> None:
+        """A broker that fails to end a transaction hides every later decision from readers."""
+        if time.monotonic() < self.next_check:
+            return
+        decisions = self.topics.partitions(Topic.DECISIONS)
+        for partition, offset in self.topics.offsets(decisions, readable=True).items():
+            if offset < self.written.get(partition, 0):
+                raise BusError(
+                    f"a hanging transaction holds readers of {decisions[0].topic} at offset"
+                    f" {offset} of partition {partition}: see docs/delivery.md"
+                )
+        self.written = self.topics.offsets(decisions)
+        self.next_check = time.monotonic() + HANGING_SECONDS
 
     def close(self) -> None:
         self.writer.close()

@@ -74,7 +74,8 @@ class KafkaReader:
                 if now != reached:
                     reached, moved = now, time.monotonic()
                 elif time.monotonic() - moved > STALL_SECONDS:
-                    raise BusError(f"reading {self.partitions[0].topic} has stalled")
+                    topic = self.partitions[0].topic
+                    raise BusError(f"reading {topic} has stalled: is a transaction hanging?")
                 yield from poll(self.consumer, 0.05)
 
     def close(self) -> None:

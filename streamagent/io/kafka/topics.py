@@ -93,10 +93,14 @@ class Topics:
         return f"{self.name(topic)} {self._existing(topic).get('topic_id')}"
 
     @bus_errors()
-    def offsets(self, partitions: Sequence[Any], spec: Any = OffsetSpec.LATEST) -> Offsets:
-        """The latest offsets count open transactions too, so reading up to them misses nothing."""
+    def offsets(
+        self, partitions: Sequence[Any], spec: Any = OffsetSpec.LATEST, *, readable: bool = False
+    ) -> Offsets:
+        """The latest offsets count open transactions too, so reading up to them misses nothing.
+        The `readable` ones stop at the first."""
         wanted = dict.fromkeys(partitions, spec)
-        found = self.admin.list_partition_offsets(wanted, timeout_ms=REQUEST_MS)
+        isolation = "read_committed" if readable else "read_uncommitted"
+        found = self.admin.list_partition_offsets(wanted, isolation, REQUEST_MS)
         return {tp.partition: answer.offset for tp, answer in found.items()}
 
     def resume(self, partitions: Sequence[Any], done: Offsets) -> tuple[Offsets, int]:
