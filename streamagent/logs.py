@@ -9,8 +9,12 @@ import structlog
 
 def configure_logs(*, quiet: bool = False) -> None:
     """`quiet` leaves only warnings and errors."""
+    console = structlog.dev.ConsoleRenderer(
+        exception_formatter=structlog.dev.plain_traceback,
+        repr_native_str=True,  # a sender's control characters must not reach the terminal
+    )
     renderers: list[structlog.typing.Processor] = (
-        [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)]
+        [console]
         if sys.stderr.isatty()
         else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     )
