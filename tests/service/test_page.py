@@ -104,7 +104,7 @@ def test_the_page_tells_of_trouble_and_keeps_text_as_text(browser, embedded, run
 
         path.write_text(json.dumps({"policy": {"mode": "shadow", "guarantees": {MARKUP: {}}}}))
         expect(notices).to_contain_text(f"The guarantee for {MARKUP} needs 299 more runs")
-        for figure in ("Time that would have been saved", "Would have been stopped wrongly"):
+        for figure in ("Time that would have been saved", "Stops that would be wrong"):
             expect(page.locator("#tiles")).to_contain_text(figure)
         path.write_text(json.dumps({MARKUP: 1}))
         expect(notices).to_contain_text(f"{MARKUP}: unknown key")

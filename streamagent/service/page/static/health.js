@@ -66,7 +66,7 @@ function* tiles(state) {
     const rest = unanswered ? `; ${count(unanswered)} unanswered` : "";
     yield tile("Right answers", unanswered < live.runs ? percent(live.accuracy) : "–", `Of the last ${count(live.runs)} labelled${rest}`);
   }
-  if (live && state.shadow) yield tile("Would have been stopped wrongly", count(live.early_errors * live.runs), `Of the last ${count(live.runs)} labelled`);
+  if (live && state.shadow) yield tile("Stops that would be wrong", count(live.early_errors * live.runs), `Of the last ${count(live.runs)} labelled`);
   if (decider) yield tile("Runs decided", count(decider.decisions), `${count(decider.early)} early, since ${clock(state.started)}`);
   const memory = learner ? `${plural(learner.memory_runs, "labelled run")} to learn from` : "Another process does the learning";
   yield tile("Model in use", version == null ? "None yet" : version ? `Version ${version}` : "Initial", state.learning ? memory : "Learning is off");
