@@ -22,12 +22,11 @@ from streamagent.core.cnn import Cnn, Committee, dilations
 from streamagent.core.runs import SEEDED, Example
 
 RUNS_PER_UPDATE = 24
-DECAY = 0.3
+DECAY = 0.3  # of the weights
 SHARPNESSES = torch.logspace(-0.5, 1.3, 19).tolist()
-_SLOPES = torch.tensor([0.0, 0.25, 0.5, 1.0, 3.0])
-_RISKS = torch.linspace(-0.3, 0.6, 46)  # above which the added value is positive
-PATIENCES = torch.stack(
-    torch.broadcast_tensors(-_RISKS * _SLOPES[:, None].clamp_min(0.25), _SLOPES[:, None]), 2
+# Slopes x offsets x (a, b), for `Committee.patience`. A steep one is a threshold on the risk.
+PATIENCES = torch.tensor(
+    [[(-max(b, 0.25) * i / 50, b) for i in range(-15, 31)] for b in (0, 0.25, 0.5, 1, 3)]
 )
 
 

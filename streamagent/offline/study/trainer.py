@@ -59,7 +59,8 @@ class Trainer:
             model = learner.finish(train, learner.environment(train.batch, train.seen), head)
             return replace(model, examples=self.split.train)
         # A lone network has no honest answers for its training runs, so it does not carry them.
-        labels, environment = validation.batch.labels, self._environment(learner, validation)
+        labels = validation.batch.labels
+        environment = learner.environment(validation.batch, validation.seen)
         committee.Lesson(environment, labels, torch.zeros_like(labels)).calibrate(head)
         head.patience.zero_()
         return replace(learner.model(train, head), error=1 - self._check(learner).accuracy)
@@ -69,7 +70,7 @@ class Trainer:
         config, episodes = self.plan.draw(trial)
         learner, train = Learner(config), self.readings[0]
         learner.remember_all(self.split.train)
-        environment = self._environment(learner, train)
+        environment = learner.environment(train.batch, train.seen)
         new = ddqn.every_interaction(environment)
         for _ in range(self.plan.checks):
             if trial.method not in BATCH:
@@ -80,15 +81,11 @@ class Trainer:
             new = new[:0]
             yield learner
 
-    @staticmethod
-    def _environment(learner: Learner, reading: Reading) -> ddqn.Environment:
-        return learner.environment(reading.batch, reading.seen)
-
     @torch.no_grad()
     def _check(self, learner: Learner) -> Check:
         figures: list[float] = []
         for reading in self.readings[1:]:
-            environment = self._environment(learner, reading)
+            environment = learner.environment(reading.batch, reading.seen)
             q = learner.head(environment.observations)
             figures += _score(reading.batch, *environment.answers(q))
         return Check(*figures)
