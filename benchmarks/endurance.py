@@ -1,7 +1,7 @@
 """What the service holds over many runs, and with many runs open. Needs Linux, Java and Maven.
 
 `runs` sends short runs with their labels to `streamagent run`, with the retention cut to a minute
-so that the benchmark outlasts it, and restarts the service after each stretch.
+so that the benchmark outlasts it.
 `open` leaves runs of 5 channels x 77 steps open in one decider.
 """
 
@@ -9,28 +9,30 @@ import argparse
 import json
 import tempfile
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import count, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
-from streamagent.config import Config, Learning
+from streamagent.config import Config, Learning, Task
 from streamagent.core.learner import Learner
 from streamagent.core.runs import Example
-from streamagent.io.bus import DAY, Outgoing, Topic, Writer
+from streamagent.io.bus import DAY, Bus, Outgoing, Topic, Writer
 from streamagent.io.codec import label_message
 from streamagent.io.connect import connect
+from streamagent.io.kafka.claim import OFFSET_KEY
 from streamagent.io.model_file import save_model
 from streamagent.messages import Label
 from streamagent.offline.simulate import TASK, simulated_runs
+from streamagent.service.ledger import Ledger
 from tests.faults.cluster import learner_pid
 from tests.support import Broker, Lab, Service, eventually
 
 SHORT = 4  # steps, taken from across a simulated run
 RETENTION_SECONDS = 60
-RUNS_A_SECOND = 400
-STRETCH = 12_500  # runs between two restarts
+RUNS_A_SECOND = 200
+BATCH = 500  # runs
 BROKER = """
 log.retention.check.interval.ms=2000
 log.initial.task.delay.ms=0
@@ -68,42 +70,55 @@ def steps(run_id: str, run: Example, first: int, last: int) -> Outgoing:
     return Outgoing(Topic.MEASUREMENTS, run_id.encode(), json.dumps(items).encode())
 
 
-def restart(lab: Lab, service: Service, role: str) -> tuple[Service, float]:
-    """Also returns the seconds from the start of the process until it decides."""
+def restart(lab: Lab, service: Service, role: str) -> Service:
     service.stop()
-    started = time.monotonic()
-    return lab.start("--role", role), time.monotonic() - started
+    started, service = time.monotonic(), lab.start("--role", role)
+    (cpu,) = (s.value for s in service.samples() if s.name == "process_cpu_seconds_total")
+    print(f"a restart decides after {time.monotonic() - started:.1f} s ({cpu:.1f} s of CPU)")
+    return service
 
 
-def many_runs(lab: Lab, writer: Writer, total: int) -> None:
-    supply: Iterator[Example] = (
-        replace(run, values=run.values[:, 10::17][:, :SHORT]) for run in simulated_runs()
-    )
-    train(lab, list(islice(supply, 100)))
-    service, numbers = lab.start(), count()
-    print("   runs  decider MB  learner MB  state_dir MB  broker MB  decider s  learner s  model")
-    for done in range(STRETCH, total + 1, STRETCH):
-        due = time.monotonic()
-        for _ in range(STRETCH // 100):
-            batch = []
-            for run in islice(supply, 100):
-                run_id = f"run-{next(numbers)}"
-                batch += [
-                    steps(run_id, run, 1, SHORT),
-                    label_message(Label(run_id, str(run.label))),
-                ]
-            writer.write(batch)
-            time.sleep(max(0, (due := due + 100 / RUNS_A_SECOND) - time.monotonic()))
+def restore_seconds(bus: Bus, task: Task) -> float:
+    """The CPU time of the part of a decider's restart that depends on its past."""
+    started = time.process_time()
+    with closing(bus.reader(Topic.STATE)) as changelog:
+        Ledger(task).restore(record for record in changelog.drain() if record.key != OFFSET_KEY)
+    return time.process_time() - started
+
+
+def many_runs(lab: Lab, bus: Bus, writer: Writer, total: int) -> None:
+    def wait_for(runs: int) -> None:
         for name in ("decisions_total", "labels_total"):
-            eventually(lambda n=name, s=service: s.metric(n) >= STRETCH, name, 600)
-        line = f"{done:7}{megabytes(service.process.pid):12}{megabytes(learner_pid(service)):12}"
-        line += f"{disk(lab.folder, 'state/*'):14.1f}"
-        line += f"{disk(lab.folder, 'data/streamagent*/*.log'):11.1f}"
-        started = time.monotonic()
-        service, seconds = restart(lab, service, "all")
-        eventually(lambda s=service: s.metric("learner_up"), "the learner")
-        line += f"{seconds:11.1f}{time.monotonic() - started:11.1f}"
-        print(f"{line}{service.metric('model_version'):7.0f}", flush=True)
+            eventually(partial(reached, name, runs), name, 600)
+
+    def reached(name: str, runs: int) -> bool:
+        return bool(service.metric(name) >= runs)
+
+    supply = (replace(run, values=run.values[:, 10::17][:, :SHORT]) for run in simulated_runs())
+    train(lab, list(islice(supply, 100)))
+    service = lab.start()
+    eventually(lambda: service.metric("learner_up"), "the learner")
+    print("   runs  seconds  decider MB  learner MB  state_dir MB  broker MB  restore s  versions")
+    started = time.monotonic()
+    for done in range(BATCH, total + 1, BATCH):
+        due, batch = time.monotonic() + BATCH / RUNS_A_SECOND, []
+        for run in islice(supply, BATCH):
+            label = label_message(Label(run.run_id, str(run.label)))
+            batch += [steps(run.run_id, run, 1, SHORT), label]
+        writer.write(batch)
+        wait_for(done - 6 * BATCH)
+        time.sleep(max(0, due - time.monotonic()))
+        if done % (total // 10) == 0:
+            print(
+                f"{done:7}{time.monotonic() - started:9.0f}{megabytes(service.process.pid):12}"
+                f"{megabytes(learner_pid(service)):12}{disk(lab.folder, 'state/*'):14.1f}"
+                f"{disk(lab.folder, 'data/streamagent*/*.log'):11.1f}"
+                f"{restore_seconds(bus, replace(TASK, max_steps=SHORT)):11.1f}"
+                f"{service.metric('model_versions_total'):10.0f}",
+                flush=True,
+            )
+    wait_for(total)
+    restart(lab, service, "all")
 
 
 def open_runs(lab: Lab, writer: Writer, total: int) -> None:
@@ -120,9 +135,8 @@ def open_runs(lab: Lab, writer: Writer, total: int) -> None:
     assert service.metric("open_runs") == total
     now, peak = (megabytes(service.process.pid, field) - idle for field in ("VmRSS", "VmHWM"))
     print(f"{total} open runs of {last} steps: {now} MB above {idle} MB idle, at most {peak} MB")
-    service, seconds = restart(lab, service, "decider")
-    peak = megabytes(service.process.pid, "VmHWM") - idle
-    print(f"a restart takes {seconds:.1f} s, and at most {peak} MB above idle")
+    peak = megabytes(restart(lab, service, "decider").process.pid, "VmHWM") - idle
+    print(f"and needs at most {peak} MB above idle until then")
 
 
 def main() -> None:
@@ -138,6 +152,7 @@ def main() -> None:
             lab.settings["stream.retention_days"] = RETENTION_SECONDS / DAY
             lab.settings["stream.timeout_seconds"] = lab.settings["stream.gap_seconds"] = 5
             lab.settings |= {"learning.memory.runs": 200, "learning.updates": 50}
+            lab.settings["model.keep_versions"] = 2
         if not arguments.embedded:
             (folder / "extra.properties").write_text(BROKER)
             stack.callback((broker := Broker(folder).start()).kill)
@@ -145,7 +160,10 @@ def main() -> None:
         stack.callback(lambda: [service.kill() for service in lab.services])
         bus = stack.enter_context(closing(connect(lab.config())))
         writer = stack.enter_context(closing(bus.writer()))
-        (many_runs if arguments.what == "runs" else open_runs)(lab, writer, arguments.runs)
+        if arguments.what == "runs":
+            many_runs(lab, bus, writer, arguments.runs)
+        else:
+            open_runs(lab, writer, arguments.runs)
 
 
 if __name__ == "__main__":
