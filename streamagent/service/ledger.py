@@ -32,8 +32,9 @@ class Ledger:
         for record in changelog:
             index, _, run_id = (record.key or b"").decode().partition(":")
             if record.value is None:
-                if index == "0":
-                    retired.pop(run_id, None)
+                if index == "0":  # compaction may have taken its marker while this was reading
+                    for held in (retired, values, latest):
+                        held.pop(run_id, None)
                 continue
             entry: Block | Retired = unpack(record.value, Block | Retired)
             if isinstance(entry, Retired):

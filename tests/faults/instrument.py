@@ -15,7 +15,7 @@ from streamagent.messages import Label
 from streamagent.offline.simulate import TASK, simulated_runs
 
 AT_ONCE = 40  # runs
-BATCH = 25  # messages, twenty times a second
+BATCH = 25  # messages, eight times a second
 
 
 def untidy(run, chance):
@@ -58,7 +58,7 @@ class Instrument(threading.Thread):
                     while not self.abandoned and (batch := batch or [*islice(messages, BATCH)]):
                         writer.write(batch)
                         batch = []
-                        time.sleep(0.05 if self.enough is None else 0.005)
+                        time.sleep(0.125 if self.enough is None else 0.005)
                     return
             except BusError:
                 time.sleep(0.5)

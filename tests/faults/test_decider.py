@@ -19,6 +19,7 @@ from streamagent.io.connect import connect
 from streamagent.io.feed import interleave, measurement_at
 from streamagent.offline.simulate import TASK
 from streamagent.service.decider import Decider
+from streamagent.service.ledger import Ledger
 from streamagent.service.metrics import DeciderMetrics, Metrics
 from streamagent.service.setup import Setup, Watch
 
@@ -143,6 +144,14 @@ def test_a_run_may_last_days_and_all_of_it_is_forgotten_in_the_end(
         bench.step()
         assert not bench.decider.ledger.retired and list(bench.claim.restore()) == []
         assert bench.read() == bench.read(Topic.RUNS) == bench.read(Topic.MEASUREMENTS) == []
+
+
+def test_a_run_stays_gone_if_compaction_takes_its_marker_during_a_restore(config, runs):
+    with bench_for(config, None) as bench:
+        bench.send(steps(runs[0], [1]))
+        bench.step()
+        (block,) = bench.claim.restore()
+    assert Ledger(TASK).restore([block, block._replace(value=None)]) == []
 
 
 def test_run_ids_add_no_metric_series(config, runs):
