@@ -2,6 +2,7 @@
 
 import gc
 import socket
+import struct
 import subprocess
 import threading
 from contextlib import closing, suppress
@@ -9,7 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
+from kafka import IsolationLevel, KafkaAdminClient, KafkaProducer, TopicPartition
+from kafka.consumer.fetcher import Fetcher
+from kafka.record import MemoryRecords
 
 from streamagent.config import Kafka
 from streamagent.core.agent import decide_all
@@ -127,6 +130,14 @@ def test_a_transaction_that_hides_decisions_is_reported(kafka, broker, monkeypat
         with pytest.raises(BusError, match=r"hanging transaction.*offset 0"):
             claim.ends()
         other.abort_transaction()
+
+
+def test_a_transaction_marker_that_compaction_has_emptied_is_read_past():
+    control, producer = 0x30, 7
+    batch = struct.pack(">qiibIhiqqqhii", 0, 49, 0, 2, 0, control, 0, 0, 0, producer, 0, -1, 0)
+    options = {"check_crcs": False, "isolation_level": IsolationLevel.READ_COMMITTED}
+    fetched = Fetcher.PartitionRecords(0, TopicPartition("t", 0), MemoryRecords(batch), **options)
+    assert fetched.take() == [] and fetched.next_fetch_offset == 1
 
 
 def test_an_internal_topic_that_would_forget_is_refused(kafka, admin):

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, errors
+from kafka.consumer.fetcher import Fetcher
 
 from streamagent.config import Config
 from streamagent.io.bus import BusError, Offsets, Outgoing, Record, Topic
@@ -22,6 +23,15 @@ from streamagent.io.kafka.topics import Topics
 
 POLL_RECORDS = 10_000
 CLOSE_MS = 1_000
+
+
+def _is_abort_marker(_: object, batch: Any) -> bool:
+    """Compaction empties old transaction markers, and kafka-python 3.0.13 fails on those."""
+    record = next(batch, None) if batch.is_control_batch else None
+    return record is not None and bool(record.abort)
+
+
+Fetcher.PartitionRecords._contains_abort_marker = _is_abort_marker
 
 
 def open_consumer(config: Config, **options: object) -> Any:
