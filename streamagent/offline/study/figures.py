@@ -27,7 +27,7 @@ def _plot(x: str, y: str, width: float = 7.5) -> tuple[Figure, Axes]:
     axes.set(xlabel=x, ylabel=y)
     axes.spines[["top", "right"]].set_visible(False)
     if y.endswith("accuracy"):
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure, axes
 
 
