@@ -39,9 +39,12 @@ def cost(model: Model | None, runs: Sequence[Example]) -> float:
     return mean_cost(CONFIG, runs, decide_all(CONFIG, model, runs))
 
 
-def offset(run: Example) -> Example:
-    """A new lamp: the optical channels sit higher."""
-    return replace(run, values=run.values + np.float32([[0.08], [90], [0], [0], [0]]))
+def cooler(run: Example) -> Example:
+    """The incubator is three degrees cooler, and everything takes half as long again."""
+    steps = np.arange(TASK.max_steps)
+    values = np.float32([np.interp(steps / 1.5, steps, channel) for channel in run.values])
+    values[4] -= 3
+    return replace(run, values=values)
 
 
 def new_dye(run: Example) -> Example:
@@ -104,7 +107,7 @@ def shuffled_labels(stream: Stream) -> None:
 
 
 CASES: dict[str, Callable[[Stream], None]] = {
-    "offset": lambda stream: shift(stream, offset),
+    "cooler": lambda stream: shift(stream, cooler),
     "dye": lambda stream: shift(stream, new_dye),
     "quiet": quiet,
     "slow": slow_growers,

@@ -1,0 +1,78 @@
+"""The Python API and training, beside aeon's MiniRocket with a ridge classifier."""
+
+import argparse
+import time
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from aeon.classification.convolution_based import MiniRocketClassifier
+from threadpoolctl import threadpool_limits
+
+from streamagent import EarlyClassifier
+from streamagent.config import Config
+from streamagent.io.recordings import read_recording
+from streamagent.offline.simulate import simulated_runs
+
+POINTS = 20
+
+
+def seconds(call: Callable[[], object], repeats: int = 1) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))
+
+
+def compare(what: str, ours: float, theirs: float, unit: str, scale: float) -> None:
+    print(f"{what:34}{ours * scale:9.2f} {unit}{theirs * scale:10.2f} {unit}{ours / theirs:8.3f}")
+
+
+def main() -> None:
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("--data", type=Path, help="Runs of one length; by default simulated ones.")
+    path = options.parse_args().data
+    runs = read_recording(path, Config()).examples if path else [*islice(simulated_runs(), 772)]
+    X, y = np.array([run.values for run in runs]), np.array([run.label for run in runs])
+    steps, batch = X.shape[2], X[np.arange(1_000) % len(X)]
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+
+    ours, peers = EarlyClassifier(policy={"min_step": steps}), {}
+    ours.fit(X[:: len(X) // 20], y[:: len(X) // 20])  # both sides load and compile first
+    MiniRocketClassifier().fit(X[:: len(X) // 20], y[:: len(X) // 20])
+
+    def fit_peers() -> None:
+        for k in range(1, POINTS + 1):
+            step = max(9, round(steps * k / POINTS))  # the shortest prefix that it takes
+            peers[step] = MiniRocketClassifier().fit(X[..., :step], y)
+
+    print(f"{'one core':34}{'streamagent':>12}{'MiniRocket':>13}{'ratio':>8}")
+    compare("training", seconds(lambda: ours.fit(X, y)), seconds(fit_peers), "s ", 1)
+
+    # Means over all decision points. Our side includes taking the measurements between them.
+    points, names = len(ours.model.points), iter(map(str, range(10**6)))
+    some = list(peers)[1::4]
+
+    def one_run() -> None:
+        name = next(names)
+        for row in X[0].T:
+            ours.observe_one(name, row)
+
+    def theirs(runs: np.ndarray, repeats: int) -> float:
+        calls = (lambda step=step: peers[step].predict(runs[..., :step]) for step in some)
+        return float(np.mean([seconds(call, repeats) for call in calls]))
+
+    compare(
+        "one run, at a decision point", seconds(one_run, 15) / points, theirs(X[:1], 15), "ms", 1e3
+    )
+    together = seconds(lambda: ours.decide(batch), 3) / points
+    compare("1,000 runs, at a decision point", together, theirs(batch, 1), "ms", 1e3)
+
+
+if __name__ == "__main__":
+    main()
