@@ -96,7 +96,8 @@ class Config(Section):
     def audited(self) -> dict[str, Any]:
         """The settings that bear on decisions. They hold no address or secret."""
         sections = ("task", "reward", "learning", "policy", "stream")
-        return {name: asdict(getattr(self, name)) for name in sections}
+        mapping = {key: value for key, value in asdict(self.input).items() if key != "file"}
+        return {name: asdict(getattr(self, name)) for name in sections} | {"input": mapping}
 
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.audited(), sort_keys=True).encode()).hexdigest()[:12]

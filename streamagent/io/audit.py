@@ -11,7 +11,7 @@ import numpy as np
 from streamagent.config import Config, Task
 from streamagent.core.trail import glances
 from streamagent.errors import InputError
-from streamagent.io import codec
+from streamagent.io import codec, mapping
 from streamagent.io.bus import Bus, Record, Topic
 from streamagent.io.formats import Configured, Event, RunRecord, unpack
 from streamagent.io.registry import Registry
@@ -38,11 +38,11 @@ def explain(bus: Bus, config: Config, run_id: str) -> dict[str, Any]:
             for step, row in enumerate(rows, 1)
         ]
         found["trail"] = [asdict(glance) for glance in glances(run.trail, task.classes)]
-    decode = codec.label_decoder()
+    decode = mapping.label_decoder(config.input)
     found["labels"] = [
         {"label": label.label, "at": codec.timestamp(record.timestamp / 1000)}
         for record in _read(bus, Topic.LABELS)
-        for _, label in decode(record.value)
+        for _, label in decode(record.value, record.key)
         if not isinstance(label, InputError) and label.run_id == run_id
     ]
     return found
