@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help install dev demo test lint constraints clean
+.PHONY: help install dev demo test lint bench docs constraints clean
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -21,6 +21,16 @@ lint: dev ## Check style, types and the import rules
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+bench: dev .venv/quix ## Measure speed on Apache Kafka, beside the peers (about 15 minutes)
+	$(BIN)/python -m benchmarks.rate --quix .venv/quix/bin/python --variants
+	$(BIN)/python -m benchmarks.latency
+	$(BIN)/python -m benchmarks.library
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.reading
+
+docs: dev ## Generate the configuration reference
+	$(BIN)/python docs/configuration.py > docs/configuration.md
 
 constraints: $(BIN)/uv ## Pin the newest versions that fit
 	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
@@ -42,3 +52,7 @@ INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode -c co
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) '.[dev]'
 	@touch $@ .venv/installed
+
+.venv/quix: | $(BIN)/uv
+	$(BIN)/uv venv -q --python $(BIN)/python $@
+	$(BIN)/uv pip install -q --python $@/bin/python quixstreams==3.28.1

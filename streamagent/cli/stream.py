@@ -28,7 +28,7 @@ def run(
     overrides: Overrides = None,
 ) -> None:
     """Run the service."""
-    settings, stop = Reloader.of_file(file, overrides), Event()
+    settings, stop = Reloader(file, overrides), Event()
     stop_on_signals(stop)
     signal.signal(signal.SIGHUP, lambda *_: setattr(settings, "requested", True))
 

@@ -47,11 +47,16 @@ class Coach:
         self._second: Learner | None = None
         self._second_leads = False
         self._since: dict[str, None] = {}  # the runs since the change
-        self._usual_cost = 0.0
+        self._usual_cost, self._settings = 0.0, ""
         self._costs: deque[float] = deque(maxlen=RECOVERY)
 
-    def add(self, example: Example, decision: Decision | None = None) -> None:
-        """Takes a labelled run. Give its published decision with it the first time only."""
+    def add(self, example: Example, decision: Decision | None = None, settings: str = "") -> None:
+        """Takes a labelled run. Give its published decision with it the first time only.
+
+        `settings` names the configuration behind that decision: new rules move the cost too.
+        """
+        if decision and settings != self._settings:
+            self._settings, self._detector = settings, DriftDetector(len(self.config.task.channels))
         self.learner.remember(example)
         if self._second and (decision or example.run_id in self._since):
             self._since[example.run_id] = None

@@ -1,7 +1,9 @@
 """The fixed causal encoder: random convolution kernels, pooled as a run goes on.
 
 `advance` is the only way from measurements to features, in training and in serving. It moves a
-state over a segment of steps and reads nothing after that segment.
+state over a segment of steps and reads nothing after that segment. When serving, the
+convolutions are in double precision and the rest is elementwise, so a run's features do not depend
+on which runs share its batch.
 """
 
 import math
@@ -24,13 +26,13 @@ TIE = 1e-3  # a margin in comparisons, so that rounding settles no tie
 # Statistics per kernel, in three families that each get a read-out. Means are over the whole run,
 # or "recent" with weights that grow as the cube of the step.
 #   sizes:  largest, smallest, mean distance from threshold 0, mean output where its bank's highest
-#   shares: above each threshold, and where its bank's lowest
-#   recent: above thresholds 1 and 2, distance from threshold 0, output; and the latest output
+#   shares: where its bank's lowest, and above each threshold
+#   recent: above thresholds 1 and 2, output, distance from threshold 0; and the latest output
 FAMILIES = (4 * KERNELS, 4 * KERNELS, 5 * KERNELS)
 FEATURES = sum(FAMILIES)
 STATISTICS = FEATURES // KERNELS
 STRIDE = 16  # steps convolved at once
-CHUNK = 64  # runs convolved at once on a CPU, so that the work stays in its cache
+CHUNK = 64  # runs pooled at once on a CPU, so that the work stays in its cache
 
 
 def fill(values: Tensor) -> Tensor:
@@ -91,25 +93,17 @@ class Encoder(NamedTuple):
         self, state: Tensor | None, levels: Tensor, lengths: Tensor, start: int, end: int
     ) -> Tensor:
         """Runs x features after `end` steps, from those after `start`. An ended run's stay put."""
-        if len(levels) > CHUNK and levels.is_cpu:
-            chunks = (slice(i, i + CHUNK) for i in range(0, len(levels), CHUNK))
-            return torch.cat(
-                [
-                    self.advance(
-                        None if state is None else state[c], levels[c], lengths[c], start, end
-                    )
-                    for c in chunks
-                ]
-            )
-        signals = self._signals(levels[..., :end])
-        if state is None:
-            first = self._convolve(signals, 0, 1)
-            state = first.expand(-1, STATISTICS, -1)
-        state = state.to(levels.dtype).reshape(-1, STATISTICS, KERNELS)
-        for at in range(start, end, STRIDE):
-            outputs = self._convolve(signals, at, min(at + STRIDE, end))
-            state = self._pool(state, outputs, lengths, at)
-        return state.flatten(1).float()
+        size = CHUNK if levels.is_cpu else len(levels)
+        after = lengths.new_empty(len(levels), STATISTICS, KERNELS, dtype=torch.float32)
+        for first in range(0, len(levels), size):
+            runs = slice(first, first + size)
+            signals, pooled = self._signals(levels[runs, :, :end]), after[runs]
+            before = self._convolve(signals, 0, 1)[0] if state is None else state[runs]
+            pooled.copy_(before.view(len(pooled), -1, KERNELS))
+            for at in range(start, end, STRIDE):
+                outputs = self._convolve(signals, at, min(at + STRIDE, end))
+                self._pool(pooled, outputs, lengths[runs], at)
+        return after.flatten(1)
 
     def _signals(self, levels: Tensor) -> Tensor:
         """(Signals x channels) x (1 + steps) x runs. Step 0 stands for all before the start."""
@@ -119,45 +113,41 @@ class Encoder(NamedTuple):
         return signals
 
     def _convolve(self, signals: Tensor, start: int, end: int) -> Tensor:
-        """Runs x steps x kernels."""
+        """Steps x runs x kernels."""
         _, width, runs = signals.shape
         steps = torch.arange(start + 1, end + 1, device=signals.device)
         index = (steps - self.lags[..., None]).clamp_min(0) + self.rows[..., None] * width
         taps = signals.view(-1, runs).index_select(0, index.flatten())
         outputs = torch.bmm(self.weights, taps.view(BANKS, -1, (end - start) * runs))
-        return (
-            outputs.view(BANKS, BANK_KERNELS, -1, runs).permute(3, 2, 1, 0).contiguous().flatten(2)
+        outputs = outputs.float().view(BANKS, BANK_KERNELS, -1, runs)
+        return outputs.permute(2, 3, 1, 0).contiguous().flatten(2)
+
+    def _pool(self, state: Tensor, outputs: Tensor, lengths: Tensor, start: int) -> None:
+        """Takes the outputs of the steps after `start` into the state, in place."""
+        steps = torch.arange(start + 1, start + len(outputs) + 1, device=state.device)[:, None]
+        alive = (steps <= lengths)[..., None, None]
+        # Each step's share in a mean, when weights are equal and when they grow as its cube
+        equal, cubic = (
+            alive * w[..., None, None] for w in (1 / steps, 4 * steps / (steps + 1) ** 2)
         )
-
-    def _pool(self, state: Tensor, outputs: Tensor, lengths: Tensor, start: int) -> Tensor:
-        runs, count, _ = outputs.shape
-        steps = torch.arange(start + 1, start + count + 1, device=state.device, dtype=state.dtype)
-        alive = steps <= lengths[:, None]
-        so_far = lengths.clamp_max(start + count)
-        final = (so_far - start - 1).clamp_min(0)[:, None, None].expand(-1, 1, KERNELS)
-        latest = torch.where(alive[:, :1, None], outputs.gather(1, final), state[:, -1:])
-        outputs = torch.where(alive[..., None], outputs, latest)
-        largest = torch.maximum(state[:, :1], outputs.amax(1, keepdim=True))
-        smallest = torch.minimum(state[:, 1:2], outputs.amin(1, keepdim=True))
-
-        above = (outputs[:, :, None] > self.thresholds).to(outputs.dtype)
-        banks = outputs.view(runs, count, BANK_KERNELS, BANKS)
-        highest = (banks * (banks > banks.amax(2, keepdim=True) - TIE)).view(runs, count, 1, -1)
-        lowest = (banks < banks.amin(2, keepdim=True) + TIE).view(runs, count, 1, -1)
-        distance = (outputs - self.thresholds[0]).abs_()[:, :, None]
-        whole = torch.cat([distance, highest, above, lowest], 2)
-        recent = torch.cat([above[:, :, 1:], distance, outputs[:, :, None]], 2)
-        n = so_far.to(state.dtype)[:, None]
-        cubes = (n * (n + 1) / 2) ** 2
-        means = _mean(state[:, 2:8], whole, alive / n)
-        recent_means = _mean(state[:, 8:12], recent, alive * steps**3 / cubes)
-        return torch.cat([largest, smallest, means, recent_means, latest], 1)
-
-
-def _mean(before: Tensor, terms: Tensor, shares: Tensor) -> Tensor:
-    """A running mean, after terms (runs x steps x ...) that have these shares of the new whole."""
-    kept = before.flatten(1)[:, None] * (1 - shares.sum(1))[:, None, None]
-    return kept.baddbmm_(shares[:, None], terms.flatten(2)).view_as(before)
+        largest, smallest, sizes, shares, recent, latest = state.split((1, 1, 2, 4, 4, 1), 1)
+        terms = state.new_empty(len(state), 7, KERNELS)
+        lowest, above, output, distance, highest = terms.split((1, THRESHOLDS, 1, 1, 1), 1)
+        banks, highest, lowest = (
+            t.view(-1, BANK_KERNELS, BANKS) for t in (output, highest, lowest)
+        )
+        for i, new in enumerate(outputs[:, :, None]):
+            torch.where(alive[i], new, latest, out=output)
+            latest.copy_(output)
+            torch.maximum(largest, output, out=largest)
+            torch.minimum(smallest, output, out=smallest)
+            torch.gt(banks, banks.amax(1, keepdim=True) - TIE, out=highest).mul_(banks)
+            torch.lt(banks, banks.amin(1, keepdim=True) + TIE, out=lowest)
+            torch.gt(output, self.thresholds, out=above)
+            torch.sub(output, self.thresholds[0], out=distance).abs_()
+            sizes.lerp_(terms[:, 5:], equal[i])
+            shares.lerp_(terms[:, :4], equal[i])
+            recent.lerp_(terms[:, 2:6], cubic[i])
 
 
 def _forms(levels: Tensor) -> list[Tensor]:

@@ -60,14 +60,14 @@ class Readouts(NamedTuple):
 
     @classmethod
     def of(cls, tensors: dict[str, Tensor], points: int) -> "Readouts":
-        return cls(
-            Encoder(*(tensors[f"encoder.{name}"] for name in Encoder._fields)),
-            tensors["signs"],
-            [
-                Readout(*(tensors[f"readout.{p}.{name}"] for name in Readout._fields))
-                for p in range(points)
-            ],
-        )
+        """For serving, from tensors in double precision."""
+        encoder = Encoder(*(tensors[f"encoder.{name}"] for name in Encoder._fields))
+        readouts = [
+            Readout(*(tensors[f"readout.{p}.{name}"] for name in Readout._fields)).for_serving()
+            for p in range(points)
+        ]
+        encoder = encoder._replace(thresholds=encoder.thresholds.float())
+        return cls(encoder, tensors["signs"].float(), readouts)
 
 
 def timing(reward: Reward, points: tuple[int, ...]) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,9 @@ training run to its end.
 
 Fitting also gives each training run probabilities from read-outs that did not see it; only those
 are fit for learning when to wait.
+
+What enters a large matrix product is first rounded to a grid, on which single precision is exact.
+So the order of summing, which changes with the size of a batch, changes nothing.
 """
 
 from collections.abc import Callable
@@ -22,13 +25,14 @@ from streamagent.core.encoder import FAMILIES, FEATURES, Encoder, differences
 from streamagent.core.replicates import with_replicates
 
 VIEWS = 3
-SKETCH = 64  # numbers that stand for a run in each view
+SKETCH = 72  # numbers that stand for a run in each view
 RECENT = 10  # segments between decision points that make up the recent course
 FADE = 0.8  # a segment's weight beside the next one's
 KERNEL_PENALTY = 0.01
 SHARD = 1_000  # runs in one ridge problem, so that time grows with the runs and not their cube
 RETUNE = 4  # decision points between choices of the linear penalties, which change slowly
 CLIP = 4.0
+FEATURE_GRID, WEIGHT_GRID, SKETCH_GRID = 16, 127, 128  # steps in a unit
 
 
 class Readout(NamedTuple):
@@ -36,22 +40,30 @@ class Readout(NamedTuple):
 
     mean: Tensor  # features + recent course
     gain: Tensor  # features + recent course
-    linear: Tensor  # features x classes
-    intercept: Tensor  # families x classes
+    linear: Tensor  # classes x features, on the grid
+    size: Tensor  # families x 1 x classes; what a unit of `linear` stands for
+    intercept: Tensor  # families x 1 x classes
     origin: Tensor  # views x 1 x sketch
     zoom: Tensor  # views x 1 x 1
-    references: Tensor  # views x references x sketch
+    references: Tensor  # views x references x sketch, on the grid
+    norms: Tensor  # views x 1 x references; their squared lengths
     dual: Tensor  # views x references x classes
     weights: Tensor  # read-outs
     bias: Tensor  # classes
 
+    def for_serving(self) -> "Readout":
+        """From tensors in double precision."""
+        wide = ("mean", "gain", "linear", "references", "norms")
+        return self._replace(**{name: getattr(self, name).float() for name in wide})
+
     def log_probabilities(self, features: Tensor, course: Tensor, signs: Tensor) -> Tensor:
         standard = _standardise(_inputs(features, course), self.mean, self.gain)
-        sketch = (_sketch(standard, course, signs) - self.origin) * self.zoom
+        sketch = _on_grid((_sketch(standard, course, signs) - self.origin) * self.zoom)
         families = standard[:, :FEATURES].split(FAMILIES, 1)
-        parts = zip(self.intercept, families, self.linear.split(FAMILIES), strict=True)
-        linear = torch.stack([torch.addmm(*part) for part in parts])
-        scores = torch.cat([linear, _gaussian(sketch, self.references) @ self.dual])
+        parts = zip(families, self.linear.split(FAMILIES, 1), strict=True)
+        linear = torch.stack([own @ weights.T for own, weights in parts]) * self.size
+        likeness = _gaussian(sketch, self.references, self.norms).to(self.dual.dtype)
+        scores = torch.cat([linear + self.intercept, likeness @ self.dual])
         return calibration.blend(scores.transpose(0, 1), self.weights, self.bias)
 
 
@@ -122,7 +134,7 @@ def _fit_point(
     origin = sketch.mean(1, keepdim=True)
     spread = (sketch - origin).square().sum(2, keepdim=True).mean(1, keepdim=True)
     zoom = (2 * spread + 1e-8).rsqrt()  # the mean squared distance between runs becomes 1
-    sketch = ((sketch - origin) * zoom).half().float()  # references are stored at half precision
+    sketch = _on_grid((sketch - origin) * zoom)
 
     shards = _shards(targets, groups)
     targets = targets - 1 / targets.shape[1]
@@ -136,27 +148,18 @@ def _fit_point(
         _fit_linear(f, targets, groups, shards, p) for f, p in zip(families, penalties, strict=True)
     )
     linear, intercepts, scores = map(list, zip(*fits, strict=True))
-    duals = []
-    for view in sketch:
-        kernel = _gaussian(view[None], view[None, first])[0]
+    references = sketch[:, first]
+    norms, duals = references.square().sum(2)[:, None], []
+    for kernel in _gaussian(sketch, references, norms):
         dual, held_out = ridge.fit(kernel[first], targets[first], folds, KERNEL_PENALTY)
         duals.append(dual)
         scores.append((kernel @ dual).index_copy(0, first, held_out))
+    size = torch.stack([weights.abs().amax(0, keepdim=True) for weights in linear]) / WEIGHT_GRID
+    grid = torch.cat([w / unit.clamp_min(1e-30) for w, unit in zip(linear, size, strict=True)])
     unset = mean.new_empty(0)
-    references = sketch[:, first].half()
-    readout = Readout(
-        mean,
-        gain,
-        torch.cat(linear),
-        torch.stack(intercepts),
-        origin,
-        zoom,
-        references,
-        torch.stack(duals),
-        unset,
-        unset,
-    )
-    return readout, torch.stack(scores, 1)
+    own = grid.T.round().half(), size, torch.stack(intercepts)[:, None]
+    views = origin, zoom, references.half(), norms, torch.stack(duals)
+    return Readout(mean, gain, *own, *views, unset, unset), torch.stack(scores, 1)
 
 
 def _fit_linear(
@@ -188,22 +191,30 @@ def _shards(targets: Tensor, groups: Tensor) -> list[Tensor]:
 
 
 def _inputs(features: Tensor, course: Tensor) -> Tensor:
-    return torch.cat([features.to(course.dtype), course[:, -RECENT:].flatten(1)], 1)
+    return torch.cat([features, course[:, -RECENT:].flatten(1).float()], 1)
 
 
 def _standardise(inputs: Tensor, mean: Tensor, gain: Tensor) -> Tensor:
-    return inputs.sub_(mean).mul_(gain).clamp_(-CLIP, CLIP)
+    limit = CLIP * FEATURE_GRID
+    scaled = inputs.sub_(mean).mul_(gain * FEATURE_GRID)
+    return scaled.clamp_(-limit, limit).round_().mul_(1 / FEATURE_GRID)
 
 
 def _sketch(standard: Tensor, course: Tensor, signs: Tensor) -> Tensor:
     """Views x runs x sketch. Summing with random signs keeps distances about as they are."""
     recent = standard[:, FEATURES:].unflatten(1, (min(RECENT, course.shape[1]), -1))
-    ages = torch.arange(recent.shape[1] - 1, -1, -1, device=recent.device, dtype=recent.dtype)
-    views = standard[:, :FEATURES], course[:, :, 0], recent * FADE ** ages[:, None]
-    signed = (view.flatten(1) * signs[: view[0].numel()] for view in views)
-    return torch.stack(
-        [pad(v, (0, -v.shape[1] % SKETCH)).unflatten(1, (-1, SKETCH)).sum(1) for v in signed]
-    )
+    ages = torch.arange(recent.shape[1] - 1, -1, -1, device=recent.device, dtype=course.dtype)
+    sketches = []
+    for view in standard[:, :FEATURES], course[:, :, 0], recent * FADE ** ages[:, None]:
+        signed = view.flatten(1) * signs[: view[0].numel()]
+        if short := -signed.shape[1] % SKETCH:
+            signed = pad(signed, (0, short))
+        sketches.append(signed.view(len(view), -1, SKETCH).sum(1))
+    return torch.stack(sketches)
+
+
+def _on_grid(sketch: Tensor) -> Tensor:
+    return sketch.clamp_(-CLIP, CLIP).mul_(SKETCH_GRID).round_().float().mul_(1 / SKETCH_GRID)
 
 
 def _linear(inputs: Tensor) -> Tensor:
@@ -211,7 +222,7 @@ def _linear(inputs: Tensor) -> Tensor:
     return inputs @ inputs.T / inputs.shape[1] + 1
 
 
-def _gaussian(sketch: Tensor, references: Tensor) -> Tensor:
+def _gaussian(sketch: Tensor, references: Tensor, norms: Tensor) -> Tensor:
     """Views x runs x references."""
-    sizes = sketch.square().sum(2, keepdim=True) + references.square().sum(2)[:, None]
-    return sizes.baddbmm_(sketch, references.mT, beta=-1, alpha=2).clamp_(-60, 0).exp_()
+    exponents = torch.bmm(2 * sketch, references.mT).sub_(norms)
+    return exponents.sub_(sketch.square().sum(2, keepdim=True)).clamp_(-60, 0).exp_()

@@ -31,10 +31,6 @@ class Reloader:
         self._content = self._read()  # first, so that a save just now is not missed
         self.config = self._written = load_config(path, overrides)
 
-    @classmethod
-    def of_file(cls, path: Path | None, overrides: Sequence[str] | None) -> "Reloader":
-        return cls(path, overrides)
-
     def start_with(self, config: Config) -> None:
         """Takes the first configuration, once its task has been completed from the model."""
         self.config = config

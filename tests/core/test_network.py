@@ -72,6 +72,15 @@ def test_a_higher_delay_cost_gives_earlier_decisions(config, model, runs):
     assert mean_cost(config, model, runs) < min(0.25, mean_cost(config, quick, runs))
 
 
+def test_batching_changes_no_feature_and_no_value(model, runs):
+    values = np.array([run.values[:, : model.points[15]] for run in runs])
+    together = model.look(15, values, [77] * len(runs), None)
+    for part in (np.s_[:1], np.s_[1:4], np.s_[4:75]):
+        alone = model.look(15, values[part], [77] * len(values[part]), None)
+        np.testing.assert_allclose(alone.states, together.states[part], atol=1e-12, rtol=0)
+        np.testing.assert_allclose(alone.q, together.q[part], atol=1e-11, rtol=0)
+
+
 def test_a_seed_repeats(config, runs):
     quick = replace(config, learning=Learning(updates=50, device="cpu"))
     first, second = (Learner(quick).fit(runs[:30]).tensors for _ in range(2))
