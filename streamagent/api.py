@@ -133,7 +133,7 @@ class EarlyClassifier:
         """Opens a model file. `reward` defaults to the one that the model was trained for."""
         model = load_model(Path(path))
         self = cls(**{"reward": asdict(model.reward), **settings})
-        self.config = self.config.for_task(model.task)
+        self.config = self.config.for_task(model.task, model.interval)
         self._start(model)
         return self
 

@@ -141,7 +141,9 @@ def _model_and_runs(
     from streamagent.io.recordings import read_recording
 
     settings, model = read_settings(file, overrides), load_model(model_file)
-    config = config_from({"reward": asdict(model.reward), **settings}).for_task(model.task)
+    config = config_from({"reward": asdict(model.reward), **settings}).for_task(
+        model.task, model.interval
+    )
     if config.reward != model.reward:
         log.warning("the model decides by the costs that it was trained for, not by `reward`")
     return config, model, read_recording(data, config).examples

@@ -68,8 +68,12 @@ class Config(Section):
     http: Http = Http()
     state_dir: Path = setting(Path("state"), "The learner's store, and the embedded log.")
 
-    def for_task(self, trained: Task) -> "Config":
+    def for_task(self, trained: Task, interval: float | None) -> "Config":
         """With `task` filled in from a model's, which it may only add classes to."""
+        if (ours := self.input.interval_seconds) and interval and ours != interval:
+            raise InputError(
+                f"input.interval_seconds is {ours:g}, but the model was trained on {interval:g}"
+            )
         task = self.task.filled_from(trained)
         task.check_same_shape(trained)
         if dropped := [name for name in trained.classes if name not in task.classes]:

@@ -13,13 +13,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamagent.config import Config
 from streamagent.core.guard import Doubt
-from streamagent.core.model import Look, Model
+from streamagent.core.model import Model
 from streamagent.core.rules import Rules
 from streamagent.core.runs import Example, Run
-from streamagent.core.trail import pack_glances
+from streamagent.core.trail import Hold, pack_glances
 from streamagent.errors import InputError
 from streamagent.messages import Decision, Measurement, Reason
 
@@ -143,25 +144,33 @@ class Agent:
                 waiting[point + 1] += undecided
 
     def _act(self, model: Model, point: int, runs: Sequence[Run]) -> None:
+        """Either all of the runs have a state, or none has."""
         step, classes = model.points[point], model.task.classes
-        look = look_at(model, point, runs)
-        answers = look.q[:, :-1].argmax(1)
-        eager = look.q.argmax(1) < len(classes)
-        holds = self._rules.holds(step, look, answers) * eager
-        steps = np.minimum([run.length for run in runs], step)
+        values, lengths = _prefixes(runs, step), np.array([run.length for run in runs])
+        states = None if runs[0].state is None else np.array([run.state for run in runs])
+        look = model.look(point, values, lengths.tolist(), states)
+        answers, eager = look.q[:, :-1].argmax(1), look.q.argmax(1) < len(classes)
+        ended = (lengths <= step) & [run.complete for run in runs]
+        holds = self._rules.holds(step, look, answers) * (eager & ~ended)
+        answering, doubts = ended | (eager & (holds == 0)), np.zeros(len(runs), np.int64)
+        if self.config.policy.guard and answering.any():
+            doubts[answering] = model.doubts(point, values[answering], lengths[answering])
+            holds[(doubts > 0) & ~ended] = Hold.GUARD
+        steps = np.minimum(lengths, step)
         rows = pack_glances(steps, model.version, holds, look.probabilities, look.q)
-        for i, (run, stops) in enumerate(zip(runs, (eager & (holds == 0)).tolist(), strict=True)):
+        for i, (run, waits) in enumerate(
+            zip(runs, (~answering | (holds > 0)).tolist(), strict=True)
+        ):
             run.trail += rows[i]
-            ended = run.complete and run.length <= step
-            if not (stops or ended):
+            if waits:
                 run.looked, run.state = step, look.states[i].copy()
-            elif self.config.policy.guard and (reason := Doubt(look.doubts[i]).reason):
+            elif reason := Doubt(doubts[i]).reason:
                 self._settle(run, reason, run.length)
             else:
                 probabilities = look.probabilities[i].round(6).tolist()
                 self._settle(
                     run,
-                    Reason.FINISHED if ended else Reason.CONFIDENT,
+                    Reason.FINISHED if ended[i] else Reason.CONFIDENT,
                     min(step, run.length),
                     classes[answers[i]],
                     dict(zip(classes, probabilities, strict=True)),
@@ -186,18 +195,16 @@ class Agent:
         self.open -= 1
 
 
-def look_at(model: Model, point: int, runs: Sequence[Run]) -> Look:
-    """Either all of the runs have a state, or none has."""
-    step, channels = model.points[point], len(model.task.channels)
+def _prefixes(runs: Sequence[Run], step: int) -> NDArray[np.float32]:
+    """Runs x channels x steps, with NaN after a run's end."""
+    channels = runs[0].channels
     size = step * channels
     flat = array("f")
     for run in runs:
         flat += run.prefix[:size]
         if run.length < step:
             flat += array("f", [math.nan]) * (size - len(run.prefix))
-    values = np.frombuffer(flat, np.float32).reshape(-1, step, channels).transpose(0, 2, 1)
-    states = None if runs[0].state is None else np.array([run.state for run in runs])
-    return model.look(point, values, [run.length for run in runs], states)
+    return np.frombuffer(flat, np.float32).reshape(-1, step, channels).transpose(0, 2, 1)
 
 
 def decide_all(

@@ -92,10 +92,15 @@ class Coach:
             self.recovering = False
 
     def round(
-        self, live: Model | None, before: Model | None = None, progress: Progress = no_progress
+        self,
+        live: Model | None,
+        before: Model | None = None,
+        progress: Progress = no_progress,
+        *,
+        last: bool = False,
     ) -> Verdict:
         """Learns a candidate and judges it. `before` is the model that `live` replaced."""
-        candidate = self.learner.learn(progress)
+        candidate = self.learner.learn(progress, last=last)
         if live is None:
             return Verdict(candidate, passed=True)
         runs = list(self.learner.memory.runs.values())[-SEARCHED:]
@@ -143,7 +148,8 @@ class Coach:
             old = (run for run in reversed(self.learner.memory.runs.values()) if run.label == name)
             for run in islice(old, 0 if met[name] else KEPT):
                 self._second.remember(run)
-        return self._second.learn(progress) if self._second.ready() else None
+        # Control runs show it the tails, so it need not wait longer than is worth it.
+        return self._second.learn(progress, last=True) if self._second.ready() else None
 
     def _end_trial(self) -> None:
         if self._second and len(self._since) >= TRIAL:
@@ -160,8 +166,8 @@ class Succession:
         self.before: Model | None = None
         self.latest = live.version if live else 0
 
-    def round(self, coach: Coach) -> None:
-        verdict = coach.round(self.live, self.before)
+    def round(self, coach: Coach, *, last: bool = False) -> None:
+        verdict = coach.round(self.live, self.before, last=last)
         self.latest += 1
         if verdict.roll_back:
             self.live, self.before = self.before, None

@@ -19,6 +19,7 @@ class Head(nn.Module):
         """`errors` is the cost of each true class x decided class."""
         super().__init__()
         self.errors = nn.Buffer(errors)
+        self.haste = nn.Buffer(torch.tensor(1.0))  # the share of the delay cost that it heeds
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
             output = nn.Linear(HIDDEN, 2)
@@ -34,7 +35,7 @@ class Head(nn.Module):
         risk = (probabilities @ self.errors).amin(-1) / self.errors.mean().clamp_min(1e-9) / 2
         first, second = probabilities.topk(2).values.unbind(-1)
         cues = [4 * first - 3, 4 * second - 1, 4 * risk - 1, (risk + 1e-3).log() / 2 + 1.5]
-        cues += [4 * time - 2, 4 * time.sqrt() - 2, delay]
+        cues += [4 * time - 2, 4 * time.sqrt() - 2, delay * self.haste]
         return torch.cat([torch.stack(torch.broadcast_tensors(*cues), -1), log_probabilities], -1)
 
     def forward(self, observations: Tensor) -> Tensor:

@@ -31,6 +31,7 @@ from streamagent.errors import InputError
 REALISED = 0.25  # the share of a class action's reward from the label; the rest is expected
 EPISODES_PER_RUN = 8
 MIN_EPISODES = 4_000
+MATURE = 150  # labelled runs from which an online model heeds the whole delay cost
 PATIENCE = 100  # labelled runs after which the first model no longer waits for every class
 
 Progress = Callable[[float], None]  # takes the share of a round that has just been done
@@ -123,8 +124,15 @@ class Learner:
         for example in examples:
             self.remember(example)
 
-    def learn(self, progress: Progress = no_progress) -> Model:
-        """Algorithm 2: plays episodes in the memory, and goes on from the last round's weights."""
+    def learn(self, progress: Progress = no_progress, *, last: bool = False) -> Model:
+        """Algorithm 2: plays episodes in the memory, and goes on from the last round's weights.
+
+        A model that knows little sees no gain in waiting, stops runs early, and so hides the very
+        steps that would teach its successors. So a young one heeds only part of the delay cost,
+        unless it is the `last`.
+        """
+        if isinstance(self.head, Head):
+            self.head.haste.fill_(1 if last else min(1, (len(self.memory.runs) / MATURE) ** 2))
         return self._round(self.episodes, progress)
 
     @torch.no_grad()
@@ -163,7 +171,7 @@ class Learner:
         if isinstance(self.head, Committee):
             answering = self.head.errors[batch.labels, None].expand(-1, len(self.points), -1)
         else:
-            answering = self._answering(batch, seen)
+            answering, delays = self._answering(batch, seen), delays * self.head.haste
             seen = self.head.observe(seen, *(t.to(seen) for t in timing(reward, self.points)))
         rewards = -torch.cat([answering, delays[..., None]], 2)
         return ddqn.Environment(seen, rewards, batch.reach, batch.complete, discounts)
@@ -226,7 +234,13 @@ class Learner:
         tensors = front.tensors() | {f"head.{k}": v for k, v in head.state_dict().items()}
         tensors["guard"] = guard.fit(batch.values, batch.lengths, self.points)
         own = {k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in tensors.items()}
-        return Model(self.config.task, self.config.reward, self.points, own)
+        return Model(
+            self.config.task,
+            self.config.reward,
+            self.points,
+            own,
+            interval=self.config.input.interval_seconds,
+        )
 
     def _answering(self, batch: Batch, log_probabilities: Tensor) -> Tensor:
         """Runs x points x classes: the cost of each answer."""

@@ -23,7 +23,6 @@ class Look(NamedTuple):
     probabilities: NDArray[np.float64]  # runs x classes
     q: NDArray[np.float64]  # runs x (classes, then waiting)
     states: State  # runs x ...
-    doubts: NDArray[np.int64]  # runs; see `guard.Doubt`
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +31,7 @@ class Model:
     reward: Reward
     points: tuple[int, ...]
     tensors: dict[str, Tensor] = field(repr=False)
+    interval: float | None = None  # seconds a step, if its runs were placed by time
     version: int = 0  # the learner numbers its models from 1
     examples: Sequence[Example] = field(default=(), repr=False)  # to go on learning from
     # The class and step that each training run gets without its own label, by `Example.key`
@@ -64,5 +64,10 @@ class Model:
         if self.reward.objective == "throughput":
             errors, thresholds = self.tensors["head.errors"], self.tensors["thresholds"]
             q = stopping.values(beliefs, errors.double(), thresholds[point].double())
-        doubts = guard.doubts(self._bounds, point, values, ends.numpy())
-        return Look(beliefs.exp().numpy(), q.numpy(), after.numpy(), doubts)
+        return Look(beliefs.exp().numpy(), q.numpy(), after.numpy())
+
+    def doubts(
+        self, point: int, values: NDArray[np.float32], lengths: NDArray[np.int64]
+    ) -> NDArray[np.int64]:
+        """Each run's `guard.Doubt`."""
+        return guard.doubts(self._bounds, point, values, lengths)

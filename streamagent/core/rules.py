@@ -31,6 +31,4 @@ class Rules:
         holds[self.late[answers]] = Hold.NEVER_EARLY
         if step < self.policy.min_step:
             holds[:] = Hold.MIN_STEP
-        if self.policy.guard:
-            holds[look.doubts > 0] = Hold.GUARD
         return holds

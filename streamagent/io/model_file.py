@@ -25,6 +25,7 @@ class _Description(msgspec.Struct):
     task: Task
     reward: Reward
     points: tuple[int, ...]
+    interval: float | None
     version: int
     examples: list[tuple[str, int, str | None, bool, str | None, bool]]  # id, steps, label, ...
     held_out: dict[int, tuple[int, int]]
@@ -39,7 +40,7 @@ def to_bytes(model: Model) -> bytes:
     ]
     results = dict(model.held_out), model.error, {k: list(v) for k, v in model.margins.items()}
     description = _Description(
-        model.task, model.reward, model.points, model.version, runs, *results
+        model.task, model.reward, model.points, model.interval, model.version, runs, *results
     )
     text = msgspec.json.encode(description).decode()
     tensors = dict(model.tensors)

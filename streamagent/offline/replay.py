@@ -58,8 +58,8 @@ class Replay:
         """Takes the labels that were still on their way. Returns the model, with its memory."""
         while self._unlabelled:
             self.coach.add(*self._unlabelled.popleft())
-        if self.coach.learner.fresh and self.coach.learner.ready():
-            self.models.round(self.coach)
+        if self.coach.learner.ready():
+            self.models.round(self.coach, last=True)
         if self.models.live is None:
             raise InputError(
                 f"no model was learned: the first needs {self.config.learning.min_runs} labelled"

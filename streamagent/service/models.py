@@ -59,7 +59,9 @@ class LiveModel:
         config, self._wanted = self.settings.config, self.history.live
         stored = (self._load(registry, version) for version in reversed(self.history.promotions))
         model = next(filter(None, stored), self._initial)
-        self.settings.start_with(config.for_task(model.task) if model else config.with_whole_task())
+        self.settings.start_with(
+            config.for_task(model.task, model.interval) if model else config.with_whole_task()
+        )
         if model is None:
             log.info("no model yet: runs will finish undecided until one has been learned")
         else:

@@ -24,7 +24,7 @@ PATHS = {"run_id": "$key", "time": "timestamp", "channel": "name", "value": "fie
 def test_timed_messages_per_channel_across_crashes(embedded, model, runs, monkeypatch):
     monkeypatch.setattr(decider, "CHECKPOINT_SECONDS", 3_600)  # so a crash has input to replay
     embedded.settings |= {"input.interval_seconds": 600, "input.measurements": PATHS}
-    setup, plate = Setup(embedded.config().for_task(TASK), model), runs[:6]
+    setup, plate = Setup(embedded.config().for_task(TASK, None), model), runs[:6]
 
     def messages(steps):
         for step in steps:

@@ -42,7 +42,7 @@ def settings(tmp_path):
     (tmp_path / "config.yaml").symlink_to("data/config.yaml")
     (tmp_path / "config.yaml").write_text(costing(0.5))
     settings = Reloader(tmp_path / "config.yaml", ["policy.min_step=3"])
-    settings.start_with(settings.config.for_task(TASK))
+    settings.start_with(settings.config.for_task(TASK, None))
     return settings
 
 
