@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help install dev demo test lint bench docs constraints clean
+.PHONY: help install dev demo test faults lint bench docs constraints clean
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -15,6 +15,9 @@ demo: install ## Watch the service learn from a simulated instrument
 
 test: dev ## Run the tests; those on Apache Kafka need Java and Maven
 	$(BIN)/pytest -n 2 --dist worksteal
+
+faults: dev ## Run the long form of the fault test
+	FAULTS=long $(BIN)/pytest -s tests/faults/test_exactly_once.py
 
 lint: dev ## Check style, types and the import rules
 	$(BIN)/ruff check

@@ -20,6 +20,9 @@ learning:
 policy:
   control_fraction: 0.1   # runs told to finish anyway, so that learning sees whole runs
 
+input:                    # instruments' own messages and files: see docs/input.md
+  # interval_seconds: 600
+
 kafka:
   # bootstrap_servers: 127.0.0.1:9092   # without it, an embedded log in state_dir
 

@@ -106,14 +106,16 @@ def draw(table: pl.DataFrame, path: Path) -> None:
             width = 2.5 if method == OURS else 0.8
             style = {"color": f"C{i}", "lw": width, "ms": 2.5 + width, "zorder": 2 + width}
             if len(own):
-                (lines[method],) = axes.plot(own["earliness"], own["accuracy"], "o-", **style)
+                (lines[method],) = axes.plot(
+                    own["earliness"], own["accuracy"], "os"[i // 10 % 2] + "-", **style
+                )
         axes.set_title(name, fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
     for axes in panels[len(names) :]:
         axes.remove()
     figure.supxlabel("share of the full time used")
     figure.supylabel("accuracy")
-    figure.legend(lines.values(), lines, loc="outside upper center", ncols=7, frameon=False)
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=5, frameon=False)
     figure.savefig(path, dpi=80)
 
 

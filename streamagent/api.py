@@ -3,7 +3,7 @@
 import os
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from streamagent.core.learner import Learner
 from streamagent.core.model import Model
 from streamagent.core.runs import Example, Run
 from streamagent.errors import InputError
-from streamagent.io.config_file import config_from
+from streamagent.io.config_file import config_for, config_from
 from streamagent.io.model_file import load_model, save_model
 from streamagent.messages import MAX_MAGNITUDE, Decision, Measurement
 from streamagent.offline.labels import labelled
@@ -132,8 +132,9 @@ class EarlyClassifier:
     def load(cls, path: str | os.PathLike[str], **settings: Any) -> Self:
         """Opens a model file. `reward` defaults to the one that the model was trained for."""
         model = load_model(Path(path))
-        self = cls(**{"reward": asdict(model.reward), **settings})
-        self.config = self.config.for_task(model.task, model.interval)
+        self = cls()
+        self._given = config_for(model.reward, settings)
+        self.config = self._given.for_task(model.task, model.interval)
         self._start(model)
         return self
 

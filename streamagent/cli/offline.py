@@ -22,7 +22,7 @@ from streamagent.cli.common import (
 )
 from streamagent.config import Config
 from streamagent.core.runs import Example
-from streamagent.io.config_file import config_from, load_config, read_settings
+from streamagent.io.config_file import config_for, load_config, read_settings
 from streamagent.io.files import write_atomically
 from streamagent.messages import Decision
 from streamagent.offline.labels import labelled
@@ -141,9 +141,7 @@ def _model_and_runs(
     from streamagent.io.recordings import read_recording
 
     settings, model = read_settings(file, overrides), load_model(model_file)
-    config = config_from({"reward": asdict(model.reward), **settings}).for_task(
-        model.task, model.interval
-    )
+    config = config_for(model.reward, settings).for_task(model.task, model.interval)
     if config.reward != model.reward:
         log.warning("the model decides by the costs that it was trained for, not by `reward`")
     return config, model, read_recording(data, config).examples

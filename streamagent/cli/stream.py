@@ -1,5 +1,6 @@
 """The commands that work on the bus."""
 
+import gc
 import json
 import signal
 import sys
@@ -34,6 +35,8 @@ def run(
 
     from streamagent.service.supervisor import Service
 
+    gc.freeze()  # or each full collection walks all of torch, and delays decisions
+    gc.set_threshold(50_000)  # a micro-batch makes many objects, and no cycles
     with Service(settings, role, stop).running():
         while not stop.is_set():
             time.sleep(0.2)  # not stop.wait(), whose lock the signal handler needs

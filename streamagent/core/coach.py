@@ -125,11 +125,15 @@ class Coach:
         roll_back = before is not None and gate.clearly_better(
             costs["before"][unseen], costs["live"][unseen]
         )
-        cost, live_cost = (
-            float(costs[name][judged].mean()) for name in (best, "before" if roll_back else "live")
-        )
+        ours, theirs = costs[best][judged], costs["before" if roll_back else "live"][judged]
+        cost, live_cost = float(ours.mean()), float(theirs.mean())
+        # A model of unknown size counts as a large one.
+        size = min(len(live.held_out) or SEARCHED, self.config.learning.memory.runs)
+        if 2 * len(models[best].held_out) < size:  # on a few runs, a tie may be luck
+            passed = gate.clearly_better(ours, theirs)
+        else:
+            passed = cost <= live_cost or self.outdated(live)
         self._end_trial()
-        passed = cost <= live_cost or self.outdated(live)
         return Verdict(models[best], passed, cost, live_cost, roll_back)
 
     def outdated(self, live: Model) -> bool:

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
-from streamagent.config import Config
+from streamagent.config import Config, Reward
 from streamagent.errors import InputError
 from streamagent.io.mapping import compile_paths
 
@@ -66,6 +66,12 @@ def config_from(settings: Mapping[str, Any]) -> Config:
         except InputError as error:
             raise InputError(f"invalid configuration:\n  input.{key}.{error}") from None
     return config
+
+
+def config_for(trained: Reward, settings: Mapping[str, Any]) -> Config:
+    """With each key of `reward` that is not set taken from a model's."""
+    config_from(settings)  # so that a `reward` of the wrong shape is named
+    return config_from({**settings, "reward": asdict(trained) | (settings.get("reward") or {})})
 
 
 def schema() -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from streamagent.config import Config, Learning, Task
+from streamagent.config import Config, Learning, Reward, Task
 from streamagent.core.agent import decide_all
 from streamagent.core.coach import Coach
 from streamagent.core.drift import DriftDetector
@@ -78,6 +78,14 @@ def test_a_live_model_that_proves_worse_is_rolled_back(trained):
         coach.add(run)
     assert coach.round(live=poor, before=trained).roll_back
     assert not coach.round(live=trained, before=poor).roll_back
+
+
+def test_a_model_without_its_runs_is_not_traded_for_one_from_a_few(trained):
+    """Not even by luck, or because the costs have changed."""
+    coach = Coach(replace(CONFIG, reward=Reward(0.3)))
+    for run in lines(30, 1):
+        coach.add(run)
+    assert coach.outdated(trained) and not coach.round(trained).passed
 
 
 def test_an_added_class_is_learned_and_the_old_ones_are_kept(trained):
