@@ -13,7 +13,7 @@ import structlog
 
 from streamagent.config import Config
 from streamagent.errors import InputError
-from streamagent.io import codec
+from streamagent.io import codec, mapping
 from streamagent.io.bus import DAY, Bus, Outgoing, Record, Topic, Writer
 from streamagent.io.formats import RunRecord, unpack
 from streamagent.io.store import Joined, Store
@@ -33,7 +33,7 @@ class Intake:
         self, bus: Bus, writer: Writer, store: Store, status: LearnerStatus, stack: ExitStack
     ) -> None:
         self.writer, self.store, self.status = writer, store, status
-        self.decode = codec.label_decoder()
+        self.decode = mapping.label_decoder(store.config.input)
         self.sources = {topic: bus.identity(topic) for topic in (Topic.RUNS, Topic.LABELS)}
         self.runs, self.labels = (
             stack.enter_context(closing(bus.reader(topic, store.offsets(source))))
@@ -79,7 +79,7 @@ class Intake:
         config, labels, rejections = self.store.config, [], []
         topic, classes = config.topics.name(Topic.LABELS), config.task.classes
         for record in records:
-            for original, item in self.decode(record.value):
+            for original, item in self.decode(record.value, record.key):
                 if not isinstance(item, InputError):
                     labels.append((item, record))
                     if item.label in classes:

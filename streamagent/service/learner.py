@@ -121,12 +121,14 @@ class LearnerService:
         if run.reused:
             self.coach.forget(run_id)
             return
-        for score in (self.live, self.control) if run.decision.control else (self.live,):
+        # Before the first model every run finishes, so none is a control.
+        control = run.decision.control and run.decision.model_version is not None
+        for score in (self.live, self.control) if control else (self.live,):
             if first or run_id in score:
                 score.add(run.decision, label)
         if self.config.learning.enabled:
             example = run.example(self.config.task, label, group)
-            self.coach.add(example, run.decision if first else None)
+            self.coach.add(example, run.decision if first else None, run.config_hash)
 
     def _round_is_due(self, backlog: int) -> bool:
         learner = self.coach.learner

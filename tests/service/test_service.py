@@ -151,3 +151,12 @@ def test_the_demo_gets_earlier_and_cheaper():
     assert rows[0][1:] == ["none", "0%", "100%", "1.250"]
     runs, _, _, used, cost = rows[-1]
     assert runs == "300" and int(used[:-1]) < 60 and float(cost) < 0.45
+
+
+def test_labels_in_a_labs_own_format_are_joined(embedded, model_path, runs):
+    mapped = {"input.labels": {"run_id": "sample", "label": "result.call"}}
+    service = embedded.start(settings={"model.initial": str(model_path), **mapped})
+    label = json.dumps({"sample": runs[0].run_id, "result": {"call": runs[0].label}})
+    embedded.send([*measurements(runs[:1]), Outgoing(Topic.LABELS, None, label.encode())])
+    eventually(lambda: service.metric("live_accuracy", runs="all") >= 0, "the join")
+    assert service.metric("labels_total") == 1
