@@ -25,7 +25,7 @@ from streamagent.errors import InputError
 from streamagent.messages import Decision, Measurement, Reason
 
 BATCH = 256
-CACHED_RUNS = 75_000  # keep the network's state, of 15 kB; any others read their prefix afresh
+CACHE_BYTES = 1_100_000_000  # for the network's states; other runs read their prefix afresh
 DRIFT_BOOST = 5  # times as many control runs while recovering from drift
 NEVER = 2**62
 
@@ -164,7 +164,7 @@ class Agent:
         ):
             run.trail += rows[i]
             if waits:
-                cached = hash(run.run_id) % self.open < CACHED_RUNS
+                cached = hash(run.run_id) % self.open < CACHE_BYTES // look.states[i].nbytes
                 run.looked, run.state = step, look.states[i].copy() if cached else None
             elif reason := Doubt(doubts[i]).reason:
                 self._settle(run, reason, run.length)
