@@ -3,8 +3,20 @@
 import logging
 import sys
 import warnings
+from contextlib import suppress
 
 import structlog
+
+
+class _Writer:
+    """One write for each line. A full disk under the log must not stop the decisions."""
+
+    def info(self, line: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(line + "\n")
+            sys.stderr.flush()
+
+    warning = error = exception = info
 
 
 def configure_logs(*, quiet: bool = False) -> None:
@@ -21,7 +33,7 @@ def configure_logs(*, quiet: bool = False) -> None:
     structlog.configure(
         [structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), *renderers],
         structlog.make_filtering_bound_logger(logging.WARNING if quiet else logging.INFO),
-        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),  # one write for each line
+        logger_factory=lambda *_: _Writer(),
     )
     warnings.showwarning = _log_warning
 

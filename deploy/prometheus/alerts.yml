@@ -21,6 +21,13 @@ groups:
         labels: {severity: warning}
         annotations: {summary: Messages are being rejected.}
 
+      - alert: StreamagentInputLost
+        expr: |
+          sum by (job) (increase(streamagent_skipped_messages_total[1h])) > 0
+          or sum by (job) (increase(streamagent_expired_labels_total[1h])) > 0
+        labels: {severity: critical}
+        annotations: {summary: Measurements or labels expired before they were used.}
+
       - alert: StreamagentReloadFailed
         expr: streamagent_config_last_reload_successful == 0
         for: 5m

@@ -27,6 +27,15 @@ StreamagentRejecting:
   quiet:
     - {streamagent_rejected_measurements_total: 0 7x40, streamagent_rejected_labels_total: 0+0x40}
 
+StreamagentInputLost:
+  every: 1m
+  at: 70m
+  fires:
+    - {streamagent_skipped_messages_total: 0x60 9x10}
+    - {streamagent_skipped_messages_total: 0+0x70, streamagent_expired_labels_total: 0x60 1x10}
+  quiet:
+    - {streamagent_skipped_messages_total: 0 7x70, streamagent_expired_labels_total: 0+0x70}
+
 StreamagentReloadFailed:
   every: 1m
   at: 8m
