@@ -76,7 +76,8 @@ class Coach:
         task, label = self.config.task, str(example.label)
         cost = run_cost(self.config.reward, task.max_steps, label, decision.label, decision.step)
         self._costs.append(cost)
-        if ago := self._detector.update(cost, example.values[:, 0].tolist()):
+        start, wrong = example.values[:, 0].tolist(), decision.label != label
+        if ago := self._detector.update(cost, start, decision.label, wrong):
             if not self.recovering:
                 self._usual_cost = self._detector.cost.usual.mean.get()
             self._detector = DriftDetector(len(task.channels))

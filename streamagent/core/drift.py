@@ -1,12 +1,11 @@
-"""Detects drift with river's Page-Hinkley test, on the live cost and on how runs begin."""
+"""Detects drift with river's Page-Hinkley test, on the live cost, errors and how runs begin."""
 
-from collections import deque
+from collections import Counter, defaultdict, deque
 
 import numpy as np
 from river import drift, stats
 
 BASELINE = 500  # runs that say what is usual
-WARM_UP = 50
 LOOK_BACK = 150  # runs in which the start of a change is sought
 CLIP = 5.0  # standard deviations, so that no single run raises an alarm
 
@@ -14,17 +13,19 @@ CLIP = 5.0  # standard deviations, so that no single run raises an alarm
 class Signal:
     """One number per run, judged against its own recent past."""
 
-    def __init__(self, mode: str, slack: float, threshold: float, least_spread: float) -> None:
-        self.slack, self.least_spread = slack, least_spread
+    def __init__(
+        self, mode: str, slack: float, threshold: float, least_spread: float, warm_up: int = 80
+    ) -> None:
+        self.slack, self.least_spread, self.warm_up = slack, least_spread, warm_up
         self.usual = stats.Var()
         self.values: deque[float] = deque()  # what `usual` holds, then the latest
-        self.test = drift.PageHinkley(WARM_UP, slack, threshold, alpha=1, mode=mode)
+        self.test = drift.PageHinkley(warm_up, slack, threshold, alpha=1, mode=mode)
         self.scores: deque[float] = deque(maxlen=LOOK_BACK)
 
     def update(self, value: float) -> int:
         """How many runs ago a change began, or 0 if there is none."""
         score = 0.0
-        if self.usual.mean.n >= WARM_UP:
+        if self.usual.mean.n >= self.warm_up:
             spread = max(max(0.0, self.usual.get()) ** 0.5, self.least_spread)
             score = max(-CLIP, min(CLIP, (value - self.usual.mean.get()) / spread))
         self._remember(value)
@@ -39,7 +40,7 @@ class Signal:
         """The latest values join the baseline late, so that a change cannot hide in it."""
         self.values.append(value)
         held = int(self.usual.mean.n)
-        if held < 2 * WARM_UP or len(self.values) - held > LOOK_BACK:
+        if held < self.warm_up or len(self.values) - held > LOOK_BACK:
             self.usual.update(self.values[held])
         if held == BASELINE and self.usual.mean.n > held:
             self.usual.revert(self.values.popleft())
@@ -49,8 +50,14 @@ class DriftDetector:
     def __init__(self, channels: int) -> None:
         self.cost = Signal("up", slack=0.25, threshold=25, least_spread=0.1)
         self.inputs = [Signal("both", 0.5, 25, 1e-12) for _ in range(channels)]
+        # One answer can go bad, as negatives do when slow growers appear, and hardly move the mean.
+        self.errors: dict[str | None, Signal] = defaultdict(lambda: Signal("up", 0.35, 20, 0.2, 20))
+        self.answers: Counter[str | None] = Counter()
 
-    def update(self, cost: float, start: list[float]) -> int:
-        """Takes a run's cost and first values. Returns how many runs ago a change began, or 0."""
+    def update(self, cost: float, start: list[float], answer: str | None, wrong: bool) -> int:
+        """Takes a run and its first values. Returns how many runs ago a change began, or 0."""
+        self.answers[answer] += 1
+        ago = self.errors[answer].update(wrong) * self.answers.total() // self.answers[answer]
         pairs = zip([self.cost, *self.inputs], [cost, *start], strict=True)
-        return max([signal.update(value) for signal, value in pairs if not np.isnan(value)])
+        found = [signal.update(value) for signal, value in pairs if not np.isnan(value)]
+        return max(min(ago, LOOK_BACK), *found)

@@ -100,10 +100,18 @@ def test_an_added_class_is_learned_and_the_old_ones_are_kept(trained):
 
 def test_a_shift_in_the_inputs_alone_is_found_and_dated():
     random, detector = np.random.default_rng(0), DriftDetector(2)
-    assert not any(detector.update(0.1, random.normal(size=2).tolist()) for _ in range(3_000))
-    found = (detector.update(0.1, [np.nan, random.normal(-2)]) for _ in range(100))
+    assert not any(
+        detector.update(0.1, random.normal(size=2).tolist(), "a", False) for _ in range(3_000)
+    )
+    found = (detector.update(0.1, [np.nan, random.normal(-2)], "a", False) for _ in range(100))
     since, ago = next((since, ago) for since, ago in enumerate(found, 1) if ago)
     assert since < 40 and abs(ago - since) < 10
+
+
+def test_one_answer_going_bad_is_found_even_where_the_cost_hides_it():
+    detector = DriftDetector(0)
+    assert not any(detector.update(0.1, [], "ab"[i % 2], False) for i in range(1_000))
+    assert any(detector.update(0.1, [], "ab"[i % 2], i % 6 == 0) for i in range(100))
 
 
 def test_replicates_are_found_only_where_matches_lie_side_by_side():

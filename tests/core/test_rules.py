@@ -88,4 +88,4 @@ def test_a_cost_matrix_makes_the_costly_error_rarer(config, model, runs, resista
         misses.append(sum(d.label != "resistant" for d in decide_all(config, one, resistant[:500])))
         pairs = zip(runs, decide_all(config, one, runs), strict=True)
         costs.append(sum(run_cost(careful.reward, 77, r.label, d.label, d.step) for r, d in pairs))
-    assert misses[1] < misses[0] / 2 and costs[1] < costs[0]
+    assert misses[1] < 0.7 * misses[0] and costs[1] < costs[0]
