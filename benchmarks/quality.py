@@ -58,7 +58,7 @@ def simple_rules(
     values, lengths = padded(data.test, data.task)
     looks, states = [], None
     for point, step in enumerate(model.points):
-        looks.append(model.look(point, values[..., :step], lengths.tolist(), states))
+        looks.append(model.look(point, values[..., :step], lengths, states))
         states = looks[-1].states
     test = np.stack([look.probabilities for look in looks], 1)
     for name, rule, settings in (

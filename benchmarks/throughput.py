@@ -28,7 +28,7 @@ def test_probabilities(model, runs):
     (values, lengths), looks = padded(runs, model.task), []
     for point, step in enumerate(model.points):
         states = looks[-1].states if looks else None
-        looks.append(model.look(point, values[..., :step], lengths.tolist(), states))
+        looks.append(model.look(point, values[..., :step], lengths, states))
     return np.stack([look.probabilities for look in looks], 1)
 
 

@@ -24,7 +24,7 @@ from streamagent.core.trail import Hold, pack_glances
 from streamagent.errors import InputError
 from streamagent.messages import Decision, Measurement, Reason
 
-BATCH = 256
+BATCH = 48  # runs looked at together; more would not stay in the processor's cache
 CACHE_BYTES = 1_100_000_000  # for the network's states; other runs read their prefix afresh
 DRIFT_BOOST = 5  # times as many control runs while recovering from drift
 NEVER = 2**62
@@ -149,7 +149,7 @@ class Agent:
         step, classes = model.points[point], model.task.classes
         values, lengths = _prefixes(runs, step), np.array([run.length for run in runs])
         states = None if runs[0].state is None else np.array([run.state for run in runs])
-        look = model.look(point, values, lengths.tolist(), states)
+        look = model.look(point, values, lengths, states)
         answers, eager = look.q[:, :-1].argmax(1), look.q.argmax(1) < len(classes)
         ended = (lengths <= step) & [run.complete for run in runs]
         holds = self._rules.holds(step, look, answers) * (eager & ~ended)
@@ -220,9 +220,9 @@ def follow_all(
     config: Config, model: Model | None, examples: Sequence[Example], recovering: bool = False
 ) -> Iterator[Run]:
     """The recorded runs, each with its decision and its trail."""
-    for start in range(0, len(examples), 4 * BATCH):
+    for start in range(0, len(examples), 10 * BATCH):
         agent = Agent(config)
         agent.use(config, model, recovering=recovering)
-        runs = [agent.adopt(Run.of(example)) for example in examples[start : start + 4 * BATCH]]
+        runs = [agent.adopt(Run.of(example)) for example in examples[start : start + 10 * BATCH]]
         agent.decide()
         yield from runs

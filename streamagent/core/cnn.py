@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, pad, silu
 
-from streamagent.core.encoder import differences, fill
+from streamagent.core.arrays import Numbers
+from streamagent.core.signals import fill
 
 TAPS = 3
 WIDEST = 64  # dilation; serving convolves a few times as many steps for each new one
@@ -54,6 +55,10 @@ class Scaling(NamedTuple):
 
     def tensors(self) -> dict[str, Tensor]:
         return self._asdict()
+
+
+def differences(levels: Tensor) -> Tensor:
+    return torch.diff(levels, prepend=levels[..., :1])
 
 
 def _robust(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -164,21 +169,23 @@ class Committee(nn.Module):
 
 
 class Network:
-    """For serving, from tensors in double precision."""
+    """For serving. In double precision, so that how runs are batched cannot tip a decision."""
 
     def __init__(self, tensors: dict[str, Tensor]) -> None:
-        self.scaling = Scaling(tensors["centre"], tensors["scale"])
+        self.scaling = Scaling(tensors["centre"].double(), tensors["scale"].double())
         width = len(tensors["head.members.0.convolutions.0.bias"])
         members = sum(name.endswith(".output.bias") for name in tensors)
         shape = len(self.scaling.centre) // 3, width, tensors["head.spacing"].tolist(), members
         self.head = Committee(tensors["head.errors"], *shape).double()
         self.head.load_state_dict({k: tensors[f"head.{k}"] for k in self.head.state_dict()})
 
+    @torch.inference_mode()
     def look(
-        self, point: int, values: Tensor, _: Tensor, state: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
+        self, point: int, values: Numbers, _: Numbers, before: Numbers | None
+    ) -> tuple[Numbers, Numbers, Numbers]:
         """Log-probabilities, Q-values and the state: runs x members x pooled features."""
-        inputs = self.scaling.inputs(values)
+        inputs = self.scaling.inputs(torch.from_numpy(values))
+        state = None if before is None else torch.from_numpy(before)
         for p in range(0 if state is None else point, point + 1):
             results = [
                 member.step(inputs[..., : p + 1], None if state is None else state[:, m])
@@ -187,4 +194,4 @@ class Network:
             outputs, state = (torch.stack(parts, 1) for parts in zip(*results, strict=True))
         assert state is not None
         q = self.head.q(outputs.mean(1))
-        return self.head.log_probabilities(q), q, state
+        return self.head.log_probabilities(q).numpy(), q.numpy(), state.numpy()

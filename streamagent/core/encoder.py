@@ -1,18 +1,22 @@
 """The fixed causal encoder: random convolution kernels, pooled as a run goes on.
 
-`advance` is the only way from measurements to features, in training and in serving. It moves a
-state over a segment of steps and reads nothing after that segment. When serving, the
-convolutions are in double precision and the rest is elementwise, so a run's features do not depend
-on which runs share its batch.
+`advance` is the only way from signals to features, in training and in serving. It moves a state
+over a segment of steps and reads nothing after that segment. When serving, the convolutions are
+in double precision and each run is pooled by itself, so a run's features do not depend on which
+runs share its batch.
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from streamagent.core.guard import Traits, envelope
+from streamagent.core.arrays import Array, empty, largest, library, smallest, take
+from streamagent.core.signals import FORMS
 
 TAPS = 9
 DILATIONS = 6
@@ -25,140 +29,117 @@ THRESHOLDS = 3
 TIE = 1e-3  # a margin in comparisons, so that rounding settles no tie
 # Statistics per kernel, in three families that each get a read-out. Means are over the whole run,
 # or "recent" with weights that grow as the cube of the step.
-#   sizes:  largest, smallest, mean distance from threshold 0, mean output where its bank's highest
+#   sizes:  largest, smallest, mean output where its bank's highest, mean distance from threshold 0
 #   shares: where its bank's lowest, and above each threshold
 #   recent: above thresholds 1 and 2, output, distance from threshold 0; and the latest output
 FAMILIES = (4 * KERNELS, 4 * KERNELS, 5 * KERNELS)
 FEATURES = sum(FAMILIES)
 STATISTICS = FEATURES // KERNELS
 STRIDE = 16  # steps convolved at once
-CHUNK = 64  # runs pooled at once on a CPU, so that the work stays in its cache
-
-
-def fill(values: Tensor) -> Tensor:
-    """Carries the last reading over missing ones; before the first there is 0."""
-    steps = torch.arange(values.shape[-1], device=values.device)
-    latest = torch.where(values.isnan(), 0, steps).cummax(-1).values
-    return values.gather(-1, latest).nan_to_num(0.0)
-
-
-def differences(levels: Tensor) -> Tensor:
-    return torch.diff(levels, prepend=levels[..., :1])
+CELLS = 96  # runs x steps pooled at once on a CPU, so that the work stays in its cache
 
 
 class Encoder(NamedTuple):
-    limits: Tensor  # low and high x channels x 1; a wild reading is cut back to these
-    mean: Tensor  # channels x 1
-    scale: Tensor  # channels x 1
-    gains: Tensor  # 3 x channels x 1; brings levels, differences and sums to one size
-    rows: Tensor  # banks x taps; the signal and channel that each tap reads
-    lags: Tensor  # banks x taps
-    weights: Tensor  # banks x kernels x taps
-    thresholds: Tensor  # thresholds x kernels
+    """A tap names a row of the signals, when steps, forms and channels are one axis."""
+
+    taps: Array  # (banks x taps); as at step 0
+    first: Array  # (banks x taps); the row that stands for all before the start
+    weights: Array  # banks x kernels x taps
+    thresholds: Array  # thresholds x kernels
 
     @classmethod
-    def fit(cls, values: Tensor, lengths: Tensor, seed: int) -> "Encoder":
+    def fit(cls, signals: Tensor, lengths: Tensor, seed: int) -> "Encoder":
         """Draws kernels from `seed`, and takes scales and thresholds from training runs."""
-        random = torch.Generator().manual_seed(seed)
-        traits = Traits.of(values.cpu().numpy(), lengths.cpu().numpy())
-        low, high = torch.from_numpy(envelope(traits.lowest, traits.highest)).nan_to_num(0.0)
-        limits = torch.stack([2 * low - high, 2 * high - low])[..., None].to(values.device)
-        values = values.clamp(*limits)
-        mean = values.double().nanmean((0, 2)).nan_to_num(0.0)[:, None]
-        scale = (values - mean).square().nanmean((0, 2)).sqrt()[:, None]
-        scale = torch.where(scale > 1e-30, scale, 1.0)
-        kernels = _draw_kernels(values.shape[1], float(lengths.float().mean()), random)
-        rows, lags, weights = (tensor.to(values.device) for tensor in kernels)
-        unset = values.new_empty(0)
-        encoder = cls(limits, mean.float(), scale.float(), unset, rows, lags, weights, unset)
-
-        levels = encoder.levels(values)
-        sizes = torch.stack([form.square().mean((0, 2)).sqrt() for form in _forms(levels)])
-        encoder = encoder._replace(gains=1 / sizes[..., None].clamp_min(1e-3))
+        random, channels = torch.Generator().manual_seed(seed), signals.shape[2]
+        kernels = _draw_kernels(channels, float(lengths.float().mean()), random)
+        picked, lags, weights = (tensor.to(signals.device) for tensor in kernels)
+        signal = torch.arange(BANKS, device=signals.device)[:, None] // DILATIONS
+        rows, width = signal % 3 * channels + picked, FORMS * channels
+        sizes = signals[1:].square().mean((0, 3)).sqrt().clamp_min(1e-3).flatten()
+        places = (rows - lags * width).flatten(), (rows + signal // 3 * width).flatten()
+        encoder = cls(*places, weights / sizes[rows][:, None], weights.new_empty(0))
 
         samples = []
         for _ in range(32):
-            run = int(torch.randint(len(values), (), generator=random))
+            run = int(torch.randint(len(lengths), (), generator=random))
             step = int(torch.randint(int(lengths[run]), (), generator=random))
-            samples.append(encoder._convolve(encoder._signals(levels[run, None]), step, step + 1))
+            samples.append(encoder._convolve(signals[..., run, None], step, step + 1)[0])
         pick = torch.randint(len(samples), (THRESHOLDS, KERNELS), generator=random)
-        drawn = torch.cat(samples)[:, 0].gather(0, pick.to(values.device))
-        return encoder._replace(thresholds=drawn + TIE)
+        return encoder._replace(thresholds=torch.cat(samples).gather(0, pick.to(rows.device)) + TIE)
 
-    def levels(self, values: Tensor) -> Tensor:
-        """Standardised values, with nothing missing."""
-        return fill((values.to(self.mean.dtype).clamp(*self.limits) - self.mean) / self.scale)
+    def start(self, signals: Array) -> Array:
+        """Runs x features, before the first step."""
+        state = empty(self.thresholds, signals.shape[3], STATISTICS, KERNELS)
+        state[:] = self._convolve(signals, 0, 1)
+        return state.reshape(-1, FEATURES)
 
-    def advance(
-        self, state: Tensor | None, levels: Tensor, lengths: Tensor, start: int, end: int
-    ) -> Tensor:
-        """Runs x features after `end` steps, from those after `start`. An ended run's stay put."""
-        size = CHUNK if levels.is_cpu else len(levels)
-        after = lengths.new_empty(len(levels), STATISTICS, KERNELS, dtype=torch.float32)
-        for first in range(0, len(levels), size):
-            runs = slice(first, first + size)
-            signals, pooled = self._signals(levels[runs, :, :end]), after[runs]
-            before = self._convolve(signals, 0, 1)[0] if state is None else state[runs]
-            pooled.copy_(before.view(len(pooled), -1, KERNELS))
-            for at in range(start, end, STRIDE):
-                outputs = self._convolve(signals, at, min(at + STRIDE, end))
-                self._pool(pooled, outputs, lengths[runs], at)
-        return after.flatten(1)
+    def advance(self, state: Array, signals: Array, lengths: Array, start: int, end: int) -> None:
+        """Moves the features from `start` steps on to `end`, in place. An ended run's stay put."""
+        state, some_end = state.reshape(-1, STATISTICS, KERNELS), lengths.min() < end
+        for at in range(start, end, STRIDE):
+            to = min(at + STRIDE, end)
+            size = CELLS // (to - at) if str(state.device) == "cpu" else len(state)
+            shares = library(state).asarray(_shares(at, to), device=state.device)
+            for first in range(0, len(state), size):
+                runs = slice(first, first + size)
+                outputs = self._convolve(signals[..., runs], at, to)
+                live = (lengths[runs] - at).clip(0, to - at) if some_end else -1
+                for step in range(to - at if some_end else 0):
+                    before = outputs[:, step - 1] if step else state[runs, -1]
+                    outputs[live <= step, step] = before[live <= step]
+                self._pool(state[runs], outputs, shares[live])
 
-    def _signals(self, levels: Tensor) -> Tensor:
-        """(Signals x channels) x (1 + steps) x runs. Step 0 stands for all before the start."""
-        forms = (torch.stack(_forms(levels), 1) * self.gains).flatten(1, 2).permute(1, 2, 0)
-        signals = torch.cat([forms[:, :1], forms], 1).repeat(2, 1, 1)
-        signals[: len(forms), 0] = 0
-        return signals
+    def _convolve(self, signals: Array, start: int, end: int) -> Array:
+        """Runs x steps x kernels."""
+        xp, (_, forms, channels, runs) = library(signals), signals.shape
+        width = forms * channels
+        steps = xp.arange((start + 1) * width, (end + 1) * width, width, device=signals.device)
+        taps = take(signals.reshape(-1, runs), xp.maximum(self.taps + steps[:, None], self.first))
+        products = self.weights @ taps.reshape(len(steps), BANKS, -1, runs)
+        outputs = empty(self.thresholds, runs, len(steps), BANK_KERNELS, BANKS)
+        outputs.swapaxes(0, 1)[:] = products.swapaxes(1, 3)
+        return outputs.reshape(runs, -1, KERNELS)
 
-    def _convolve(self, signals: Tensor, start: int, end: int) -> Tensor:
-        """Steps x runs x kernels."""
-        _, width, runs = signals.shape
-        steps = torch.arange(start + 1, end + 1, device=signals.device)
-        index = (steps - self.lags[..., None]).clamp_min(0) + self.rows[..., None] * width
-        taps = signals.view(-1, runs).index_select(0, index.flatten())
-        outputs = torch.bmm(self.weights, taps.view(BANKS, -1, (end - start) * runs))
-        outputs = outputs.float().view(BANKS, BANK_KERNELS, -1, runs)
-        return outputs.permute(2, 3, 1, 0).contiguous().flatten(2)
+    def _pool(self, state: Array, outputs: Array, shares: Array) -> None:
+        """Each mean is a weighted sum of its old value and its terms at the new steps."""
+        xp, (runs, steps, _) = library(state), outputs.shape
+        xp.maximum(state[:, :1], largest(outputs, 1), out=state[:, :1])
+        xp.minimum(state[:, 1:2], smallest(outputs, 1), out=state[:, 1:2])
+        state[:, -1] = outputs[:, -1]
 
-    def _pool(self, state: Tensor, outputs: Tensor, lengths: Tensor, start: int) -> None:
-        """Takes the outputs of the steps after `start` into the state, in place."""
-        steps = torch.arange(start + 1, start + len(outputs) + 1, device=state.device)[:, None]
-        alive = (steps <= lengths)[..., None, None]
-        # Each step's share in a mean, when weights are equal and when they grow as its cube
-        equal, cubic = (
-            alive * w[..., None, None] for w in (1 / steps, 4 * steps / (steps + 1) ** 2)
-        )
-        largest, smallest, sizes, shares, recent, latest = state.split((1, 1, 2, 4, 4, 1), 1)
-        terms = state.new_empty(len(state), 7, KERNELS)
-        lowest, above, output, distance, highest = terms.split((1, THRESHOLDS, 1, 1, 1), 1)
-        banks, highest, lowest = (
-            t.view(-1, BANK_KERNELS, BANKS) for t in (output, highest, lowest)
-        )
-        for i, new in enumerate(outputs[:, :, None]):
-            torch.where(alive[i], new, latest, out=output)
-            latest.copy_(output)
-            torch.maximum(largest, output, out=largest)
-            torch.minimum(smallest, output, out=smallest)
-            torch.gt(banks, banks.amax(1, keepdim=True) - TIE, out=highest).mul_(banks)
-            torch.lt(banks, banks.amin(1, keepdim=True) + TIE, out=lowest)
-            torch.gt(output, self.thresholds, out=above)
-            torch.sub(output, self.thresholds[0], out=distance).abs_()
-            sizes.lerp_(terms[:, 5:], equal[i])
-            shares.lerp_(terms[:, :4], equal[i])
-            recent.lerp_(terms[:, 2:6], cubic[i])
+        table = empty(state, runs, steps + 2, 8, KERNELS)
+        table[:, 0, :6], table[:, -1, 4:], terms = state[:, 2:8], state[:, 8:12], table[:, 1:-1]
+        banks = outputs.reshape(runs, steps, BANK_KERNELS, BANKS)
+        terms[:, :, 0] = (banks * (banks > largest(banks, 2) - TIE)).reshape(outputs.shape)
+        terms[:, :, 1] = terms[:, :, 7] = abs(outputs - self.thresholds[0])
+        terms[:, :, 2] = (banks < smallest(banks, 2) + TIE).reshape(outputs.shape)
+        terms[:, :, 3:6] = outputs[:, :, None] > self.thresholds
+        terms[:, :, 6] = outputs
+
+        table, state = table.reshape(runs, steps + 2, -1), state.reshape(runs, 1, -1)
+        equal, recent = state[..., 2 * KERNELS : 8 * KERNELS], state[..., 8 * KERNELS : -KERNELS]
+        equal[:] = shares[..., :1, :] @ table[:, :-1, : 6 * KERNELS]
+        recent[:] = shares[..., 1:, :] @ table[:, 1:, 4 * KERNELS :]
 
 
-def _forms(levels: Tensor) -> list[Tensor]:
-    return [levels, differences(levels), levels.cumsum(-1)]
+@lru_cache(1_024)
+def _shares(start: int, end: int) -> NDArray[np.float32]:
+    """For each number of the steps that a run lives through, 2 x (steps + 1) weights.
+
+    Those of an equal mean have the old mean first, and those of a recent one have it last.
+    """
+    steps = np.arange(start + 1.0, end + 1)
+    live = np.tri(len(steps) + 1, len(steps), -1)
+    equal = np.insert(live, 0, start, 1)
+    recent = np.insert(live * steps**3, len(steps), (start * (start + 1) / 2) ** 2, 1)
+    weights = np.stack([equal, recent], 1)
+    return np.array(weights / weights.sum(2, keepdims=True).clip(1), np.float32)
 
 
 def _draw_kernels(channels: int, steps: float, random: torch.Generator) -> list[Tensor]:
     """Zero-mean kernels, each over a few channels; the widest spans more than a typical run."""
     width = min(channels, BANK_CHANNELS)
     picked = torch.rand(BANKS, channels, generator=random).argsort(1)[:, :width]
-    rows = picked + channels * (torch.arange(BANKS) // DILATIONS)[:, None]
     dilations = (max(1.0, steps / 5) ** torch.linspace(0, 1, DILATIONS)).round().long()
     lags = dilations.repeat(SIGNALS)[:, None] * torch.arange(TAPS)
 
@@ -170,4 +151,4 @@ def _draw_kernels(channels: int, steps: float, random: torch.Generator) -> list[
     order = torch.rand(BANKS, BANK_KERNELS, width, generator=random).argsort(2)
     weights *= (order < used.floor())[..., None]
     weights = torch.nn.functional.normalize(weights.flatten(2), dim=2)
-    return [rows.repeat_interleave(TAPS, 1), lags.repeat(1, width), weights]
+    return [picked.repeat_interleave(TAPS, 1), lags.repeat(1, width), weights]

@@ -74,7 +74,7 @@ def margins(model: Model, protected: str, runs: Sequence[Example]) -> list[float
     values, lengths = padded(runs, model.task)
     least, states = np.full(len(runs), NEVER_MISSED), None
     for point, step in enumerate(model.points):
-        look = model.look(point, values[..., :step], lengths.tolist(), states)
+        look = model.look(point, values[..., :step], lengths, states)
         actions, states = look.q.argmax(1), look.states
         missed = (actions != index) & (actions != wait) & (step < lengths)
         least = np.where(missed, np.minimum(least, look.probabilities[:, index]), least)

@@ -1,10 +1,25 @@
 """The part of the Q-network that Double DQN trains. Actions are the classes, then waiting."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
+from streamagent.core.arrays import (
+    Array,
+    constant,
+    empty,
+    library,
+    log_softmax,
+    silu,
+    smallest,
+    top_two,
+)
+
 HIDDEN = 32
-CUES = 6
+# The cues are the top two probabilities, the risk and its logarithm, and the time and its root.
+GAINS, OFFSETS = (4, 4, 4, 0.5, 4, 4), (-3, -1, -1, 1.5, -2, -2)
+CUES = len(GAINS)
 
 
 class Head(nn.Module):
@@ -23,24 +38,49 @@ class Head(nn.Module):
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
             output = nn.Linear(HIDDEN, 2)
-            self.layers = nn.Sequential(
-                nn.Linear(CUES, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, HIDDEN), nn.SiLU(), output
-            )
+            layers = nn.Linear(CUES, HIDDEN), nn.Linear(HIDDEN, HIDDEN), output
         for parameter in output.parameters():
             nn.init.zeros_(parameter)
+        own = (parameter.detach().t() for layer in layers for parameter in layer.parameters())
+        self.layers = nn.ParameterList(parameter.contiguous() for parameter in own)
 
     def observe(self, log_probabilities: Tensor, time: Tensor, delay: Tensor) -> Tensor:
         """`time` is the share of `max_steps` gone, and `delay` the cost of the next wait."""
-        probabilities = log_probabilities.exp()
-        risk = (probabilities @ self.errors).amin(-1) / self.errors.mean().clamp_min(1e-9) / 2
-        first, second = probabilities.topk(2).values.unbind(-1)
-        cues = [4 * first - 3, 4 * second - 1, 4 * risk - 1, (risk + 1e-3).log() / 2 + 1.5]
-        cues += [4 * time - 2, 4 * time.sqrt() - 2, delay * self.haste]
-        return torch.cat([torch.stack(torch.broadcast_tensors(*cues), -1), log_probabilities], -1)
+        seen: Tensor = observe(log_probabilities, time, delay * self.haste, *self.scales())
+        return seen
+
+    def scales(self) -> tuple[Tensor, Tensor, Tensor]:
+        unit = 2 * self.errors.mean().clamp_min(1e-9)
+        return self.errors / unit, unit.new_tensor(GAINS), unit.new_tensor(OFFSETS)
 
     def forward(self, observations: Tensor) -> Tensor:
-        sharpness, share = self.layers(observations[..., :CUES]).split(1, -1)
-        delay, log_probabilities = observations[..., CUES, None], observations[..., CUES + 1 :]
-        risks = (log_probabilities * (1 + sharpness.tanh() / 2)).softmax(-1) @ self.errors
-        later = risks.amin(-1, keepdim=True).detach() * share.sigmoid() * 1.1
-        return -torch.cat([risks, delay + later], -1)
+        q: Tensor = values(observations, self.errors, tuple(self.layers))
+        return q
+
+
+def observe(
+    log_probabilities: Array, time: Array, delay: Array, errors: Array, gains: Array, offsets: Array
+) -> Array:
+    """... x (cues, delay, log-probabilities)."""
+    xp, (*shape, classes) = library(log_probabilities), log_probabilities.shape
+    seen, probabilities = empty(errors, *shape, CUES + 1 + classes), xp.exp(log_probabilities)
+    risk, cues = smallest(probabilities @ errors), seen[..., :CUES]
+    cues[..., :2], cues[..., 2:3], cues[..., 3:4] = (
+        top_two(probabilities),
+        risk,
+        xp.log(risk + 1e-3),
+    )
+    cues[..., 4], cues[..., 5] = time, time**0.5
+    cues *= gains
+    cues += offsets
+    seen[..., CUES], seen[..., CUES + 1 :] = delay, log_probabilities
+    return seen
+
+
+def values(seen: Array, errors: Array, layers: Sequence[Array]) -> Array:
+    """`layers` has each layer's weights, then its bias."""
+    xp, (w1, b1, w2, b2, w3, b3) = library(seen), layers
+    outputs = xp.tanh(silu(silu(seen[..., :CUES] @ w1 + b1) @ w2 + b2) @ w3 + b3) / 2
+    sharpness, share = 1 + outputs[..., :1], 0.55 + 1.1 * outputs[..., 1:]
+    risks = xp.exp(log_softmax(seen[..., CUES + 1 :] * sharpness)) @ errors
+    return -xp.concatenate([risks, seen[..., CUES, None] + constant(smallest(risks)) * share], -1)

@@ -3,71 +3,74 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from streamagent.config import Reward
-from streamagent.core import readout
+from streamagent.core import head, readout
+from streamagent.core.arrays import Numbers
 from streamagent.core.batch import Batch
 from streamagent.core.encoder import Encoder
-from streamagent.core.head import Head
-from streamagent.core.readout import Readout, course
+from streamagent.core.readout import Readout
 from streamagent.core.reward import waiting
+from streamagent.core.signals import Scales, course
+from streamagent.core.views import Views
 
 
 class Readouts(NamedTuple):
     """All that comes before the head: from measurements to class probabilities."""
 
+    scales: Scales
     encoder: Encoder
-    signs: Tensor
     readouts: list[Readout]
 
     @classmethod
     def fit(cls, batch: Batch, seed: int, tick: Callable[[], None]) -> tuple["Readouts", Tensor]:
         """With the runs' held-out log-probabilities: runs x points x classes."""
-        encoder = Encoder.fit(batch.values, batch.lengths, seed)
-        signs = readout.draw_signs(batch.values.shape[1], len(batch.points), seed)
-        signs = signs.to(batch.values.device)
-        readouts, held_out = readout.fit(encoder, signs, batch, tick)
-        return cls(encoder, signs, readouts), held_out
-
-    def look(
-        self,
-        points: tuple[int, ...],
-        point: int,
-        values: Tensor,
-        lengths: Tensor,
-        state: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        """Log-probabilities and the state at a point, from the state at the one before."""
-        levels, edges = self.encoder.levels(values), (0, *points)
-        for p in range(0 if state is None else point, point):
-            state = self.encoder.advance(state, levels, lengths, edges[p], edges[p + 1])
-        state = self.encoder.advance(state, levels, lengths, edges[point], edges[point + 1])
-        so_far = course(levels, points[: point + 1])
-        beliefs = self.readouts[point].log_probabilities(state, so_far, self.signs)
-        if (ended := lengths < points[point]).any():
-            whole = course(pad(levels[ended], (0, points[-1] - points[point]), "replicate"), points)
-            beliefs[ended] = self.readouts[-1].log_probabilities(state[ended], whole, self.signs)
-        return beliefs, state
+        scales = Scales.fit(batch.values, batch.lengths)
+        signals = scales.signals(batch.values)
+        encoder = Encoder.fit(signals, batch.lengths, seed)
+        readouts, held_out = readout.fit(encoder, signals, batch, seed, tick)
+        return cls(scales, encoder, readouts), held_out
 
     def tensors(self) -> dict[str, Tensor]:
-        parts = {"encoder": self.encoder._asdict()}
-        parts |= {f"readout.{p}": one._asdict() for p, one in enumerate(self.readouts)}
-        named = {f"{part}.{k}": v for part, tensors in parts.items() for k, v in tensors.items()}
-        return named | {"signs": self.signs}
+        parts = {"scales": self.scales._asdict(), "encoder": self.encoder._asdict()}
+        for p, (views, weights, bias) in enumerate(self.readouts):
+            own = {"references": views.reference_sketches(), "weights": weights, "bias": bias}
+            parts[f"readout.{p}"] = views._asdict() | own
+        return {f"{part}.{k}": v for part, tensors in parts.items() for k, v in tensors.items()}
 
     @classmethod
     def of(cls, tensors: dict[str, Tensor], points: int) -> "Readouts":
-        """For serving, from tensors in double precision."""
-        encoder = Encoder(*(tensors[f"encoder.{name}"] for name in Encoder._fields))
-        readouts = [
-            Readout(*(tensors[f"readout.{p}.{name}"] for name in Readout._fields)).for_serving()
-            for p in range(points)
-        ]
-        encoder = encoder._replace(thresholds=encoder.thresholds.float())
-        return cls(encoder, tensors["signs"].float(), readouts)
+        """For `look`, as arrays."""
+
+        def double(name: str) -> Numbers:
+            return tensors[name].double().numpy()
+
+        scales = Scales(*(double(f"scales.{name}") for name in Scales._fields))
+        encoder = Encoder(*(tensors[f"encoder.{name}"].numpy() for name in Encoder._fields))
+        readouts = []
+        for part in (f"readout.{p}" for p in range(points)):
+            views = Views(*(tensors[f"{part}.{name}"] for name in Views._fields))
+            views = Views(*(t.numpy() for t in views.with_references(views.references.float())))
+            readouts.append(Readout(views, double(f"{part}.weights"), double(f"{part}.bias")))
+        return cls(scales, encoder._replace(weights=double("encoder.weights")), readouts)
+
+    def look(
+        self, edges: Numbers, point: int, values: Numbers, lengths: Numbers, state: Numbers | None
+    ) -> tuple[Numbers, Numbers]:
+        """Log-probabilities and the state at a point. `edges` is 0, then the points."""
+        signals, steps = self.scales.signals(values), edges.tolist()
+        first, state = (0, self.encoder.start(signals)) if state is None else (point, state)
+        for p in range(first, point + 1):
+            self.encoder.advance(state, signals, lengths, steps[p], steps[p + 1])
+        beliefs = self.readouts[point].log_probabilities(state, course(signals, edges[: point + 2]))
+        if len(ended := (lengths < steps[point + 1]).nonzero()[0]):
+            missing = (0, 0), (0, 0), (0, steps[-1] - steps[point + 1])
+            whole = self.scales.signals(np.pad(values[ended], missing, constant_values=np.nan))
+            beliefs[ended] = self.readouts[-1].log_probabilities(state[ended], course(whole, edges))
+        return beliefs, state
 
 
 def timing(reward: Reward, points: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -78,18 +81,21 @@ def timing(reward: Reward, points: tuple[int, ...]) -> tuple[Tensor, Tensor]:
 
 
 class Network:
-    """For serving, from tensors in double precision."""
+    """For serving."""
 
     def __init__(self, tensors: dict[str, Tensor], reward: Reward, points: tuple[int, ...]):
-        self.points, self.readouts = points, Readouts.of(tensors, len(points))
-        self.time, self.delay = timing(reward, points)
-        self.head = Head(tensors["head.errors"]).double()
-        self.head.load_state_dict({k: tensors[f"head.{k}"] for k in self.head.state_dict()})
+        self.edges, self.readouts = np.array((0, *points)), Readouts.of(tensors, len(points))
+        own = head.Head(tensors["head.errors"]).double().requires_grad_(False)
+        own.load_state_dict({k: tensors[f"head.{k}"] for k in own.state_dict()})
+        time, delay = timing(reward, points)
+        self.times = torch.stack([time, delay * own.haste], 1).tolist()
+        self.errors, self.layers = own.errors.numpy(), [layer.numpy() for layer in own.layers]
+        self.scales = [scale.numpy() for scale in own.scales()]
 
     def look(
-        self, point: int, values: Tensor, lengths: Tensor, state: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
+        self, point: int, values: Numbers, lengths: Numbers, state: Numbers | None
+    ) -> tuple[Numbers, Numbers, Numbers]:
         """Log-probabilities, Q-values and the state."""
-        beliefs, state = self.readouts.look(self.points, point, values, lengths, state)
-        q = self.head(self.head.observe(beliefs, self.time[point], self.delay[point]))
-        return beliefs, q, state
+        beliefs, state = self.readouts.look(self.edges, point, values, lengths, state)
+        seen = head.observe(beliefs, *self.times[point], *self.scales)
+        return beliefs, head.values(seen, self.errors, self.layers), state

@@ -41,30 +41,31 @@ class Model:
 
     @cached_property
     def network(self) -> kernels.Network | cnn.Network:
-        """In double precision, so that how runs are batched cannot tip a decision."""
-        exact = {k: v.double() if v.is_floating_point() else v for k, v in self.tensors.items()}
-        if "signs" in exact:
-            return kernels.Network(exact, self.reward, self.points)
-        return cnn.Network(exact)
+        if "encoder.weights" in self.tensors:
+            return kernels.Network(self.tensors, self.reward, self.points)
+        return cnn.Network(self.tensors)
 
     @cached_property
     def _bounds(self) -> NDArray[np.float64]:
         return self.tensors["guard"].double().numpy()
 
-    @torch.inference_mode()
     def look(
-        self, point: int, values: NDArray[np.float32], lengths: Sequence[int], states: State | None
+        self,
+        point: int,
+        values: NDArray[np.float32],
+        lengths: NDArray[np.int64],
+        states: State | None,
     ) -> Look:
         """Judges runs at `points[point]`. `values` is runs x channels x that many steps.
 
-        `states` is from the look at the point before; without it the prefix is read afresh.
+        `states` is from the look at the point before, and is used up. Without it the prefix is
+        read afresh.
         """
-        ends, before = torch.tensor(lengths), None if states is None else torch.from_numpy(states)
-        beliefs, q, after = self.network.look(point, torch.from_numpy(values), ends, before)
+        beliefs, q, after = self.network.look(point, values, lengths, states)
         if self.reward.objective == "throughput":
-            errors, thresholds = self.tensors["head.errors"], self.tensors["thresholds"]
-            q = stopping.values(beliefs, errors.double(), thresholds[point].double())
-        return Look(beliefs.exp().numpy(), q.numpy(), after.numpy())
+            errors, thresholds = self.tensors["head.errors"], self.tensors["thresholds"][point]
+            q = stopping.values(torch.from_numpy(beliefs), errors.double(), thresholds).numpy()
+        return Look(np.exp(beliefs), q, after)
 
     def doubts(
         self, point: int, values: NDArray[np.float32], lengths: NDArray[np.int64]

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+BLOCK = 128  # rows below which halving a problem saves no time
 
 
 class Folds:
@@ -29,9 +30,8 @@ class Folds:
 
 def fit(kernel: Tensor, targets: Tensor, folds: Folds, penalty: float) -> tuple[Tensor, Tensor]:
     """Dual weights and held-out scores."""
-    identity = torch.eye(len(kernel), device=kernel.device)
-    lower = torch.linalg.cholesky(kernel + penalty * identity)
-    root = torch.linalg.solve_triangular(lower, identity, upper=False).T
+    lower = torch.linalg.cholesky(kernel + penalty * torch.eye(len(kernel), device=kernel.device))
+    root = _inverse(lower).T.contiguous()
     dual = root @ (root.T @ targets)
     return dual, targets - folds.residuals(root, dual)
 
@@ -44,3 +44,28 @@ def best_penalty(kernel: Tensor, targets: Tensor, folds: Folds) -> float:
         root = basis * (spectrum.clamp_min(0) + penalty).rsqrt()
         errors.append(folds.residuals(root, root @ (root.T @ targets)).square().sum())
     return PENALTIES[int(torch.stack(errors).argmin())]
+
+
+def gram(rows: Tensor) -> Tensor:
+    """`rows @ rows.T`. A CPU is spared the half that mirrors the other."""
+    if len(rows) <= BLOCK or not rows.is_cpu:
+        return rows @ rows.T
+    upper, lower = rows.chunk(2)
+    across = lower @ upper.T
+    return _joined(gram(upper), across.T, across, gram(lower))
+
+
+def _inverse(lower: Tensor) -> Tensor:
+    """Of a triangular matrix. A CPU is spared the work on its zeros."""
+    if len(lower) <= BLOCK or not lower.is_cpu:
+        identity = torch.eye(len(lower), device=lower.device)
+        inverse: Tensor = torch.linalg.solve_triangular(lower, identity, upper=False)
+        return inverse
+    half = len(lower) // 2
+    first, second = _inverse(lower[:half, :half]), _inverse(lower[half:, half:])
+    across = (second @ lower[half:, :half] @ first).neg_()
+    return _joined(first, across.new_zeros(across.T.shape), across, second)
+
+
+def _joined(*quarters: Tensor) -> Tensor:
+    return torch.cat([torch.cat(quarters[:2], 1), torch.cat(quarters[2:], 1)])

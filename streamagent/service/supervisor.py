@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 import structlog
 import torch
 from filelock import FileLock, Timeout
+from threadpoolctl import threadpool_limits
 
 from streamagent.config import Role
 from streamagent.core.learner import choose_device
@@ -76,6 +77,7 @@ class Service:
     def running(self) -> Iterator[str]:
         """Yields the HTTP address. If a part fails it sets `stop`, and its error is raised here."""
         torch.set_num_threads(1)
+        threadpool_limits(1, "blas")
         parts = [self._follow, self._reload, self._report]
         parts += [self._decide] * (self.role is not Role.LEARNER)
         parts += [self._learn] * (self.role is not Role.DECIDER)

@@ -41,7 +41,7 @@ def test_no_decision_depends_on_a_later_measurement(config, model, runs):
 def test_the_decision_is_the_first_greedy_action_that_is_not_waiting(config, model, runs):
     for run, decision in zip(runs[:10], decide_all(config, model, runs[:10]), strict=True):
         for point, step in enumerate(model.points):
-            q = model.look(point, run.values[None, :, :step], [step], None).q[0]
+            q = model.look(point, run.values[None, :, :step], np.array([step]), None).q[0]
             if (action := q[: 4 if step == 77 else 5].argmax()) < 4:
                 break
         assert (decision.step, decision.label) == (step, model.task.classes[action])

@@ -120,8 +120,8 @@ def test_the_cnn_serves_step_by_step_what_it_learned_on_whole_runs():
     assert model.points == tuple(range(1, STEPS + 1))
     states = None
     for point, step in enumerate(model.points):
-        look = model.look(point, values[..., :step], lengths.tolist(), states)
-        afresh = model.look(point, values[..., :step], lengths.tolist(), None)
+        look = model.look(point, values[..., :step], lengths, states)
+        afresh = model.look(point, values[..., :step], lengths, None)
         assert np.array_equal(look.q, afresh.q)
         assert look.q == pytest.approx(whole[:, point].numpy(), abs=1e-5)
         assert np.array_equal(look.probabilities.argmax(1), look.q[:, :-1].argmax(1))

@@ -9,8 +9,11 @@ from streamagent.core import readout, ridge
 from streamagent.core.agent import decide_all
 from streamagent.core.batch import Batch, decision_points
 from streamagent.core.encoder import Encoder
+from streamagent.core.head import Head
+from streamagent.core.kernels import Readouts
 from streamagent.core.learner import Learner
 from streamagent.core.reward import run_cost
+from streamagent.core.signals import Scales, course
 
 CPU = torch.device("cpu")
 
@@ -29,19 +32,41 @@ def test_decision_points_are_denser_early_and_end_at_max_steps():
 def test_the_encoder_gives_the_same_features_however_a_run_is_cut(config, runs):
     short = [replace(run, values=run.values[:, : 10 + 9 * i]) for i, run in enumerate(runs[:8])]
     batch = Batch.of(short, config.task, (77,), CPU)
-    encoder = Encoder.fit(batch.values, batch.lengths, seed=0)
-    levels, state = encoder.levels(batch.values), None
+    signals = Scales.fit(batch.values, batch.lengths).signals(batch.values)
+    encoder = Encoder.fit(signals, batch.lengths, seed=0)
+    state = encoder.start(signals)
     for start, end in [(0, 1), (1, 7), (7, 40), (40, 77)]:
-        state = encoder.advance(state, levels[..., :end], batch.lengths, start, end)
+        encoder.advance(state, signals[: end + 1], batch.lengths, start, end)
     for i, length in enumerate(batch.lengths.tolist()):
-        alone = encoder.advance(None, levels[i, None], batch.lengths[i, None], 0, length)
+        alone = encoder.start(own := signals[..., i, None])
+        encoder.advance(alone, own, batch.lengths[i, None], 0, length)
         torch.testing.assert_close(alone[0], state[i], atol=1e-4, rtol=1e-4)
 
 
-def test_held_out_scores_equal_those_of_fitting_again_without_the_group():
+def test_arrays_give_what_tensors_give(config, model, runs):
+    """Serving uses arrays, and learning tensors."""
+    batch = Batch.of(runs[:40], config.task, model.points, CPU)
+    front, _ = Readouts.fit(batch, 0, lambda: None)
+    signals, edges = front.scales.signals(batch.values), np.array((0, *model.points))
+    front.encoder.advance(state := front.encoder.start(signals), signals, batch.lengths, 0, 77)
+    beliefs = front.readouts[-1].log_probabilities(state, course(signals, torch.tensor(edges)))
+    head = Head(model.tensors["head.errors"])
+    head.load_state_dict({name: model.tensors[f"head.{name}"] for name in head.state_dict()})
+    q = head(head.observe(beliefs, torch.tensor(1.0), torch.tensor(0.0))).detach()
+
+    served = replace(model, tensors=model.tensors | front.tensors())
+    look = served.look(len(model.points) - 1, batch.values.numpy(), batch.lengths.numpy(), None)
+    np.testing.assert_allclose(look.probabilities, beliefs.exp(), atol=2e-3)
+    np.testing.assert_allclose(look.q, q, atol=2e-3)
+
+
+@pytest.mark.parametrize("block", [128, 2])
+def test_held_out_scores_equal_those_of_fitting_again_without_the_group(block, monkeypatch):
+    monkeypatch.setattr(ridge, "BLOCK", block)
     random = torch.Generator().manual_seed(0)
     inputs, targets = torch.randn(12, 30, generator=random), torch.randn(12, 2, generator=random)
-    kernel, groups = inputs @ inputs.T, torch.tensor([5, 1, 5, 2, 3, 3, 5, 4, 0, 7, 7, 8])
+    torch.testing.assert_close(kernel := ridge.gram(inputs), inputs @ inputs.T)
+    groups = torch.tensor([5, 1, 5, 2, 3, 3, 5, 4, 0, 7, 7, 8])
     _, scores = ridge.fit(kernel, targets, ridge.Folds(groups), 0.5)
     for group in groups.unique():
         rest = groups != group
@@ -58,8 +83,7 @@ def test_held_out_probabilities_cannot_recall_labels(config, runs, shard, monkey
     labels = np.random.default_rng(0).choice(config.task.classes, 80)
     twins = [replace(r, label=x, group=r.run_id) for r, x in zip(runs, labels, strict=False)] * 2
     batch = Batch.of(twins, config.task, (20, 50, 77), CPU)
-    encoder = Encoder.fit(batch.values, batch.lengths, 0)
-    _, held_out = readout.fit(encoder, readout.draw_signs(5, 3, 0), batch, lambda: None)
+    _, held_out = Readouts.fit(batch, 0, lambda: None)
     assert (held_out.argmax(2) == batch.labels[:, None]).float().mean() < 0.4
 
 
@@ -74,9 +98,9 @@ def test_a_higher_delay_cost_gives_earlier_decisions(config, model, runs):
 
 def test_batching_changes_no_feature_and_no_value(model, runs):
     values = np.array([run.values[:, : model.points[15]] for run in runs])
-    together = model.look(15, values, [77] * len(runs), None)
+    together = model.look(15, values, np.full(len(runs), 77), None)
     for part in (np.s_[:1], np.s_[1:4], np.s_[4:75]):
-        alone = model.look(15, values[part], [77] * len(values[part]), None)
+        alone = model.look(15, values[part], np.full(len(values[part]), 77), None)
         np.testing.assert_allclose(alone.states, together.states[part], atol=1e-12, rtol=0)
         np.testing.assert_allclose(alone.q, together.q[part], atol=1e-11, rtol=0)
 

@@ -12,8 +12,8 @@ from sklearn.manifold import TSNE  # type: ignore[import-untyped]
 
 from streamagent.config import Task
 from streamagent.core.batch import padded
-from streamagent.core.encoder import fill
 from streamagent.core.runs import Example
+from streamagent.core.signals import fill
 from streamagent.offline.study.findings import METRICS, Findings
 from streamagent.offline.study.plan import BATCH, ONLINE, STATIC, Split, Trial
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -138,13 +139,13 @@ class Trainer:
 def _read(front: Readouts | Scaling, batch: Batch) -> Tensor:
     if isinstance(front, Scaling):
         return front.inputs(batch.values)
-    single = {k: v.float() if v.is_floating_point() else v for k, v in front.tensors().items()}
-    front, state, seen = Readouts.of(single, len(batch.points)), None, []
+    front = Readouts.of({k: v.cpu() for k, v in front.tensors().items()}, len(batch.points))
+    values, lengths = batch.values.cpu().numpy(), batch.lengths.cpu().numpy()
+    edges, state, seen = np.array((0, *batch.points)), None, []
     for p, step in enumerate(batch.points):
-        values = batch.values[..., :step]
-        beliefs, state = front.look(batch.points, p, values, batch.lengths, state)
+        beliefs, state = front.look(edges, p, values[..., :step], lengths, state)
         seen.append(beliefs)
-    return torch.stack(seen, 1)
+    return torch.from_numpy(np.stack(seen, 1)).to(batch.values)
 
 
 def _score(batch: Batch, answers: Tensor, points: Tensor) -> list[float]:
