@@ -54,7 +54,9 @@ class Readouts(NamedTuple):
         for part in (f"readout.{p}" for p in range(points)):
             views = Views(*(tensors[f"{part}.{name}"] for name in Views._fields))
             views = Views(*(t.numpy() for t in views.with_references(views.references.float())))
-            readouts.append(Readout(views, double(f"{part}.weights"), double(f"{part}.bias")))
+            readouts.append(
+                Readout(views, tensors[f"{part}.weights"].numpy(), double(f"{part}.bias"))
+            )
         return cls(scales, encoder._replace(weights=double("encoder.weights")), readouts)
 
     def look(

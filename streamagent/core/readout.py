@@ -7,9 +7,6 @@ training run to its end.
 
 Fitting also gives each training run probabilities from read-outs that did not see it; only those
 are fit for learning when to wait.
-
-When serving, the large matrix products are in double precision, or on a grid on which single
-precision is exact. So the order of summing, which changes with a batch's size, changes nothing.
 """
 
 from collections.abc import Callable
@@ -20,7 +17,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from streamagent.core import calibration, ridge
-from streamagent.core.arrays import Array, empty, log_softmax
+from streamagent.core.arrays import Array, log_softmax
 from streamagent.core.batch import Batch
 from streamagent.core.encoder import FAMILIES, FEATURES, Encoder
 from streamagent.core.replicates import with_replicates
@@ -28,6 +25,7 @@ from streamagent.core.signals import course
 from streamagent.core.views import VIEWS, Views
 
 KERNEL_PENALTY = 0.01
+REFERENCES = 256  # runs that others are compared with; the time to decide grows with them
 SHARD = 1_000  # runs in one ridge problem, so that time grows with the runs and not their cube
 RETUNE = 4  # decision points between choices of the linear penalties, which change slowly
 
@@ -36,18 +34,16 @@ class Readout(NamedTuple):
     """The read-outs of one decision point, blended."""
 
     views: Views
-    weights: Array  # (features, then views x references) x classes
+    weights: Array  # classes x (features, then views x references)
     bias: Array  # classes
 
     def log_probabilities(self, features: Array, course: Array) -> Array:
+        """Each run has a product of its own, so that its batch cannot change how it rounds."""
         inputs = self.views.inputs(features, course)
-        likeness = self.views.likeness(self.views.sketch(inputs))
-        both = empty(self.weights, len(inputs), len(self.weights))
-        both[:, :FEATURES], both[:, FEATURES:] = (
-            inputs[:, :FEATURES],
-            likeness.reshape(len(both), -1),
-        )
-        return log_softmax(both @ self.weights + self.bias)
+        likeness = self.views.likeness(self.views.sketch(inputs)).reshape(len(inputs), 1, -1)
+        scores = inputs[:, None, :FEATURES] @ self.weights[:, :FEATURES].T
+        scores += likeness @ self.weights[:, FEATURES:].T
+        return log_softmax(scores[:, 0] + self.bias)
 
 
 class Parts(NamedTuple):
@@ -59,7 +55,7 @@ class Parts(NamedTuple):
 
     def blended(self, shares: Tensor, bias: Tensor) -> Readout:
         weights = torch.cat([own * share for own, share in zip(self.weights, shares, strict=True)])
-        return Readout(self.views, weights, bias + shares[: len(FAMILIES)] @ self.intercepts)
+        return Readout(self.views, weights.T, bias + shares[: len(FAMILIES)] @ self.intercepts)
 
 
 def fit(
@@ -107,9 +103,9 @@ def _fit_point(
     seed: int,
 ) -> tuple[Parts, Tensor]:
     """Fills `penalties`, if it is empty, with the best one for each family."""
-    shards = _shards(targets, groups)
+    shards, chosen = _shards(targets, groups), _references(targets)
     first, folds = shards[0], ridge.Folds(groups[shards[0]])
-    views, inputs, likeness = Views.fit(features, course, first, seed)
+    views, inputs, likeness = Views.fit(features, course, chosen, seed)
     targets = targets - 1 / targets.shape[1]
     families = inputs[:, :FEATURES].split(FAMILIES, 1)
     if not penalties:
@@ -120,10 +116,11 @@ def _fit_point(
         _fit_linear(f, targets, groups, shards, p) for f, p in zip(families, penalties, strict=True)
     )
     weights, intercepts, scores = map(list, zip(*fits, strict=True))
+    folds = ridge.Folds(groups)
     for kernel in likeness.unbind(1):
-        dual, held_out = ridge.fit(kernel[first], targets[first], folds, KERNEL_PENALTY)
-        weights.append(dual)
-        scores.append((kernel @ dual).index_copy(0, first, held_out))
+        own, held_out = ridge.fit_through(chosen, kernel, targets, folds, KERNEL_PENALTY)
+        weights.append(own)
+        scores.append(held_out)
     return Parts(views, weights, torch.stack(intercepts)), torch.stack(scores, 1)
 
 
@@ -153,6 +150,13 @@ def _shards(targets: Tensor, groups: Tensor) -> list[Tensor]:
     number = -(-len(groups) // SHARD)
     shards = [(turn % number == i).nonzero()[:, 0] for i in range(number)]
     return [shard for shard in shards if len(shard)]
+
+
+def _references(targets: Tensor) -> Tensor:
+    """Spread evenly through each class. A rare class gets more than its share."""
+    place = (targets.cumsum(0) * targets).sum(1) * 0.618034 % 1  # the golden ratio leaves no gaps
+    turns = place * targets.sum(0).sqrt()[targets.argmax(1)]
+    return turns.argsort(stable=True)[:REFERENCES]
 
 
 def _linear(inputs: Tensor) -> Tensor:

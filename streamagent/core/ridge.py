@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+JITTER = 1e-3  # keeps the weights of near twins small
 BLOCK = 128  # rows below which halving a problem saves no time
 
 
@@ -16,15 +17,16 @@ class Folds:
         size = sizes[group[order]]
         self.blocks = [order[size == n].view(-1, n) for n in sizes.unique().tolist()]
 
-    def residuals(self, root: Tensor, dual: Tensor) -> Tensor:
-        """Held-out errors, where `root @ root.T` is the inverse of the penalised kernel matrix."""
-        residuals = torch.empty_like(dual)
+    def solve(self, root: Tensor, errors: Tensor, *, from_one: bool = False) -> Tensor:
+        """Divides each group's errors by its block of `root @ root.T`, or of 1 minus that."""
+        residuals = torch.empty_like(errors)
         for block in self.blocks:
-            rows = root[block]
-            if block.shape[1] == 1:
-                residuals[block] = dual[block] / rows.square().sum(2, keepdim=True)
-            else:
-                residuals[block] = torch.linalg.solve(rows @ rows.mT, dual[block])
+            rows, size = root[block], block.shape[1]
+            own = rows.square().sum(2, keepdim=True) if size == 1 else rows @ rows.mT
+            if from_one:
+                own = torch.eye(size, device=own.device) - own
+            solve = torch.linalg.solve if size > 1 else lambda own, errors: errors / own
+            residuals[block] = solve(own, errors[block])
         return residuals
 
 
@@ -33,7 +35,20 @@ def fit(kernel: Tensor, targets: Tensor, folds: Folds, penalty: float) -> tuple[
     lower = torch.linalg.cholesky(kernel + penalty * torch.eye(len(kernel), device=kernel.device))
     root = _inverse(lower).T.contiguous()
     dual = root @ (root.T @ targets)
-    return dual, targets - folds.residuals(root, dual)
+    return dual, targets - folds.solve(root, dual)
+
+
+def fit_through(
+    chosen: Tensor, kernel: Tensor, targets: Tensor, folds: Folds, penalty: float
+) -> tuple[Tensor, Tensor]:
+    """The same, with weights on the `chosen` runs alone. `kernel` is runs x those."""
+    kernel, identity = kernel.double(), torch.eye(len(chosen), device=kernel.device)
+    lower = torch.linalg.cholesky(gram(kernel.T) + penalty * (kernel[chosen] + JITTER * identity))
+    inverse = _inverse(lower)
+    root = kernel @ inverse.T
+    projected = root.T @ targets.double()
+    residuals = folds.solve(root, targets - root @ projected, from_one=True)
+    return (inverse.T @ projected).float(), targets - residuals.float()
 
 
 def best_penalty(kernel: Tensor, targets: Tensor, folds: Folds) -> float:
@@ -42,7 +57,7 @@ def best_penalty(kernel: Tensor, targets: Tensor, folds: Folds) -> float:
     errors = []
     for penalty in PENALTIES:
         root = basis * (spectrum.clamp_min(0) + penalty).rsqrt()
-        errors.append(folds.residuals(root, root @ (root.T @ targets)).square().sum())
+        errors.append(folds.solve(root, root @ (root.T @ targets)).square().sum())
     return PENALTIES[int(torch.stack(errors).argmin())]
 
 
@@ -58,7 +73,7 @@ def gram(rows: Tensor) -> Tensor:
 def _inverse(lower: Tensor) -> Tensor:
     """Of a triangular matrix. A CPU is spared the work on its zeros."""
     if len(lower) <= BLOCK or not lower.is_cpu:
-        identity = torch.eye(len(lower), device=lower.device)
+        identity = torch.eye(len(lower), dtype=lower.dtype, device=lower.device)
         inverse: Tensor = torch.linalg.solve_triangular(lower, identity, upper=False)
         return inverse
     half = len(lower) // 2
