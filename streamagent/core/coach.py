@@ -1,15 +1,17 @@
 """Online learning that lasts: it watches for drift, and says which model should be live.
 
-After drift a second learner starts from the runs since the change. While its models are clearly
-better they are the candidates, and if that lasts it replaces the first, whose older runs are then
+After drift a second learner starts from the runs since the change. While its models are better
+they are the candidates, and if that lasts it replaces the first, whose older runs are then
 forgotten. So a false alarm, or a change that only adds to what is known, loses nothing.
 """
 
 from collections import Counter, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamagent.config import Config
 from streamagent.core import gate
@@ -22,9 +24,10 @@ from streamagent.messages import Decision
 
 JUDGED = 300  # recent runs on which a candidate must be no worse
 SEARCHED = 1_000  # how far back to look for that many with trusted labels
-TRIAL = 400  # labels after a change, by which one of the two learners is chosen
-RECOVERY = 100  # labels whose mean cost shows whether it has recovered
+TRIAL = 400  # labels after an alarm, by which one of the two learners is chosen
+RECOVERY = 200  # labels whose mean cost shows whether it has recovered
 RECOVERED = 1.2  # times the cost before the change
+ENOUGH = 100  # runs since the change, on which a lower mean cost needs no margin
 KEPT = 20  # old runs that the second learner takes of a class that it has not met
 
 
@@ -48,6 +51,7 @@ class Coach:
         self._second_leads = False
         self._since: dict[str, None] = {}  # the runs since the change
         self._usual_cost, self._settings = 0.0, ""
+        self._trial_ends = 0  # when there are this many runs since the change
         self._costs: deque[float] = deque(maxlen=RECOVERY)
 
     def add(self, example: Example, decision: Decision | None = None, settings: str = "") -> None:
@@ -85,9 +89,10 @@ class Coach:
             self._costs.clear()
             self._second, self._second_leads = Learner(self.config), False
             self._since = dict.fromkeys(list(self.learner.memory.runs)[-ago:])
+            self._trial_ends = len(self._since) + TRIAL
             for run_id in self._since:
                 self._second.remember(self.learner.memory.runs[run_id])
-        elif len(self._since) >= TRIAL or (
+        elif len(self._since) >= self._trial_ends or (
             len(self._costs) == RECOVERY and np.mean(self._costs) <= RECOVERED * self._usual_cost
         ):
             self.recovering = False
@@ -105,7 +110,6 @@ class Coach:
         if live is None:
             return Verdict(candidate, passed=True)
         runs = list(self.learner.memory.runs.values())[-SEARCHED:]
-        recent = np.array([run.run_id in self._since for run in runs])
         models = {"live": live, "first": candidate}
         if second := self._second_candidate(progress):
             models["second"] = second
@@ -115,12 +119,14 @@ class Coach:
         costs = {name: results.costs for name, results in found.items()}
         trusted = gate.trusted(self.config, live, runs, list(found.values()))
 
+        new, misled = self._evidence(runs, trusted), (~trusted).sum() > 3 * gate.BLOCK
         if second:
-            new = trusted & recent
-            self._second_leads = gate.clearly_better(costs["second"][new], costs["first"][new])
+            ours, theirs = costs["second"][new], costs["first"][new]
+            ahead = new.sum() >= ENOUGH and ours.mean() < theirs.mean()
+            self._second_leads = bool(ahead) or gate.clearly_better(ours, theirs)
         best = "second" if second and self._second_leads else "first"
-        if (trusted & recent).sum() >= gate.BLOCK:
-            trusted &= recent
+        if new.sum() >= gate.BLOCK:
+            trusted = new
         judged = np.flatnonzero(trusted if trusted.any() else ~trusted)[-JUDGED:]
         unseen = [i for i in judged if runs[i].key not in live.held_out]
         roll_back = before is not None and gate.clearly_better(
@@ -130,12 +136,25 @@ class Coach:
         cost, live_cost = float(ours.mean()), float(theirs.mean())
         # A model of unknown size counts as a large one.
         size = min(len(live.held_out) or SEARCHED, self.config.learning.memory.runs)
-        if 2 * len(models[best].held_out) < size:  # on a few runs, a tie may be luck
+        if 2 * len(models[best].held_out) < size and new.sum() < ENOUGH:  # a tie may be luck
             passed = gate.clearly_better(ours, theirs)
+        elif misled and best == "first":  # it has learned from the labels that are left out
+            passed = gate.clearly_better(ours, theirs) or self.outdated(live)
         else:
             passed = cost <= live_cost or self.outdated(live)
         self._end_trial()
         return Verdict(models[best], passed, cost, live_cost, roll_back)
+
+    def _evidence(self, runs: Sequence[Example], trusted: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The runs since the change that models may be judged on."""
+        recent = np.array([run.run_id in self._since for run in runs])
+        new: NDArray[np.bool_] = trusted & recent
+        # Among mixed-up labels, some stretches look right by luck.
+        if recent.sum() - new.sum() > min(3 * gate.BLOCK, recent.sum() / 3):
+            return np.zeros_like(new)
+        # Only a run that was bound to finish shows what waiting longer would bring.
+        whole = np.logical_and(new, [run.unbiased for run in runs])
+        return whole if whole.sum() >= 2 * gate.BLOCK else new
 
     def outdated(self, live: Model) -> bool:
         """Whether the configuration now asks for something that the model was not made for."""
@@ -157,7 +176,7 @@ class Coach:
         return self._second.learn(progress, last=True) if self._second.ready() else None
 
     def _end_trial(self) -> None:
-        if self._second and len(self._since) >= TRIAL:
+        if self._second and len(self._since) >= self._trial_ends:
             if self._second_leads:
                 self.learner = self._second
             self._second, self._since, self.recovering = None, {}, False

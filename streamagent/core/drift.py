@@ -14,12 +14,24 @@ class Signal:
     """One number per run, judged against its own recent past."""
 
     def __init__(
-        self, mode: str, slack: float, threshold: float, least_spread: float, warm_up: int = 80
+        self,
+        slack: float,
+        threshold: float,
+        least_spread: float,
+        warm_up: int = 80,
+        *,
+        falls: bool = False,
     ) -> None:
-        self.slack, self.least_spread, self.warm_up = slack, least_spread, warm_up
+        """`falls` says whether a fall counts as drift."""
+        self.slack, self.least_spread, self.warm_up, self.falls = (
+            slack,
+            least_spread,
+            warm_up,
+            falls,
+        )
         self.usual = stats.Var()
         self.values: deque[float] = deque()  # what `usual` holds, then the latest
-        self.test = drift.PageHinkley(warm_up, slack, threshold, alpha=1, mode=mode)
+        self.test = drift.PageHinkley(warm_up, slack, threshold, alpha=1)
         self.scores: deque[float] = deque(maxlen=LOOK_BACK)
 
     def update(self, value: float) -> int:
@@ -34,7 +46,13 @@ class Signal:
         if not self.test.drift_detected:
             return 0
         totals = np.cumsum(np.array(self.scores)[::-1])
-        return int((np.abs(totals) - self.slack * np.arange(1, len(totals) + 1)).argmax()) + 1
+        ago = int((np.abs(totals) - self.slack * np.arange(1, len(totals) + 1)).argmax())
+        if self.falls or totals[ago] > 0:
+            return ago + 1
+        # Things have got better. Without a new baseline, its slow fall would look like a rise.
+        self.usual, self.values = stats.Var(), deque()
+        self.scores.clear()
+        return 0
 
     def _remember(self, value: float) -> None:
         """The latest values join the baseline late, so that a change cannot hide in it."""
@@ -48,10 +66,10 @@ class Signal:
 
 class DriftDetector:
     def __init__(self, channels: int) -> None:
-        self.cost = Signal("up", slack=0.25, threshold=25, least_spread=0.1)
-        self.inputs = [Signal("both", 0.5, 25, 1e-12) for _ in range(channels)]
+        self.cost = Signal(slack=0.25, threshold=25, least_spread=0.1)
+        self.inputs = [Signal(0.5, 25, 1e-12, falls=True) for _ in range(channels)]
         # One answer can go bad, as negatives do when slow growers appear, and hardly move the mean.
-        self.errors: dict[str | None, Signal] = defaultdict(lambda: Signal("up", 0.35, 20, 0.2, 20))
+        self.errors: dict[str | None, Signal] = defaultdict(lambda: Signal(0.5, 20, 0.2, 20))
         self.answers: Counter[str | None] = Counter()
 
     def update(self, cost: float, start: list[float], answer: str | None, wrong: bool) -> int:

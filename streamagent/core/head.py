@@ -27,7 +27,8 @@ class Head(nn.Module):
 
     A class is worth minus its expected cost, under probabilities whose sharpness is learned.
     Waiting is worth minus the delay to the next point, less a learned share of the present risk;
-    so a run that is certain never waits.
+    so a run that is certain never waits. It also sees which class leads, since one that looks as
+    sure as another may yet be overturned more often.
     """
 
     def __init__(self, errors: Tensor, seed: int = 0) -> None:
@@ -42,7 +43,8 @@ class Head(nn.Module):
         for parameter in output.parameters():
             nn.init.zeros_(parameter)
         own = (parameter.detach().t() for layer in layers for parameter in layer.parameters())
-        self.layers = nn.ParameterList(parameter.contiguous() for parameter in own)
+        by_class = torch.zeros(len(errors), HIDDEN)
+        self.layers = nn.ParameterList(part.contiguous() for part in (by_class, *own))
 
     def observe(self, log_probabilities: Tensor, time: Tensor, delay: Tensor) -> Tensor:
         """`time` is the share of `max_steps` gone, and `delay` the cost of the next wait."""
@@ -78,9 +80,11 @@ def observe(
 
 
 def values(seen: Array, errors: Array, layers: Sequence[Array]) -> Array:
-    """`layers` has each layer's weights, then its bias."""
-    xp, (w1, b1, w2, b2, w3, b3) = library(seen), layers
-    outputs = xp.tanh(silu(silu(seen[..., :CUES] @ w1 + b1) @ w2 + b2) @ w3 + b3) / 2
+    """`layers` has the probabilities' weights into the first, then each one's weights and bias."""
+    xp, (by_class, w1, b1, w2, b2, w3, b3) = library(seen), layers
+    cues, delay, beliefs = seen[..., :CUES], seen[..., CUES, None], seen[..., CUES + 1 :]
+    hidden = silu(cues @ w1 + 2 * xp.exp(beliefs) @ by_class + b1)
+    outputs = xp.tanh(silu(hidden @ w2 + b2) @ w3 + b3) / 2
     sharpness, share = 1 + outputs[..., :1], 0.55 + 1.1 * outputs[..., 1:]
-    risks = xp.exp(log_softmax(seen[..., CUES + 1 :] * sharpness)) @ errors
-    return -xp.concatenate([risks, seen[..., CUES, None] + constant(smallest(risks)) * share], -1)
+    risks = xp.exp(log_softmax(beliefs * sharpness)) @ errors
+    return -xp.concatenate([risks, delay + constant(smallest(risks)) * share], -1)

@@ -27,7 +27,10 @@ from streamagent.core.views import VIEWS, Views
 KERNEL_PENALTY = 0.01
 REFERENCES = 256  # runs that others are compared with; the time to decide grows with them
 SHARD = 1_000  # runs in one ridge problem, so that time grows with the runs and not their cube
-RETUNE = 4  # decision points between choices of the linear penalties, which change slowly
+# The linear penalties change slowly. They are chosen on errors that fade by this much a point,
+# and with many runs only at every few points.
+FADE = 0.7
+RUNS_PER_SKIP, MOST_SKIPPED = 100, 7
 
 
 class Readout(NamedTuple):
@@ -70,17 +73,16 @@ def fit(
     groups = with_replicates(batch.groups, batch.labels, whole)
     seen = batch.seen()
     scores = signals.new_zeros(*seen.shape, len(FAMILIES) + VIEWS, batch.classes)
-    fitted, penalties = [], list[float]()
+    fitted, errors = [], signals.new_zeros(len(FAMILIES), len(ridge.PENALTIES))
+    period = 1 + min(MOST_SKIPPED, (len(state) - 1) // RUNS_PER_SKIP)
     for p in range(len(batch.points)):
         encoder.advance(state, signals, batch.lengths, edges[p], edges[p + 1])
         rows = (seen[:, p] | batch.complete).nonzero()[:, 0]  # an ended run stays as it ended
         if not len(rows):
             rows = torch.arange(len(state), device=rows.device)
-        if p % RETUNE == (len(batch.points) - 1) % RETUNE:
-            penalties = []
-        parts, scores[rows, p] = _fit_point(
-            state[rows], courses[: p + 1, ..., rows], targets[rows], groups[rows], penalties, seed
-        )
+        retune = p == 0 or (len(batch.points) - 1 - p) % period == 0
+        seen_here = state[rows], courses[: p + 1, ..., rows], targets[rows], groups[rows]
+        parts, scores[rows, p] = _fit_point(*seen_here, errors.mul_(FADE), retune, seed)
         fitted.append(parts)
         tick()
     ended = (
@@ -99,19 +101,20 @@ def _fit_point(
     course: Tensor,
     targets: Tensor,
     groups: Tensor,
-    penalties: list[float],
+    errors: Tensor,
+    retune: bool,
     seed: int,
 ) -> tuple[Parts, Tensor]:
-    """Fills `penalties`, if it is empty, with the best one for each family."""
+    """`errors` is families x penalties. To `retune` is to add this point's to them."""
     shards, chosen = _shards(targets, groups), _references(targets)
     first, folds = shards[0], ridge.Folds(groups[shards[0]])
     views, inputs, likeness = Views.fit(features, course, chosen, seed)
     targets = targets - 1 / targets.shape[1]
     families = inputs[:, :FEATURES].split(FAMILIES, 1)
-    if not penalties:
-        penalties += [
-            ridge.best_penalty(_linear(f[first]), targets[first], folds) for f in families
-        ]
+    if retune:
+        for total, family in zip(errors, families, strict=True):
+            total += ridge.errors_by_penalty(_linear(family[first]), targets[first], folds)
+    penalties = [ridge.PENALTIES[best] for best in errors.argmin(1).tolist()]
     fits = (
         _fit_linear(f, targets, groups, shards, p) for f, p in zip(families, penalties, strict=True)
     )

@@ -51,14 +51,14 @@ def fit_through(
     return (inverse.T @ projected).float(), targets - residuals.float()
 
 
-def best_penalty(kernel: Tensor, targets: Tensor, folds: Folds) -> float:
-    """The one whose held-out error is least."""
+def errors_by_penalty(kernel: Tensor, targets: Tensor, folds: Folds) -> Tensor:
+    """The held-out error with each of `PENALTIES`."""
     spectrum, basis = torch.linalg.eigh(kernel)
     errors = []
     for penalty in PENALTIES:
         root = basis * (spectrum.clamp_min(0) + penalty).rsqrt()
         errors.append(folds.solve(root, root @ (root.T @ targets)).square().sum())
-    return PENALTIES[int(torch.stack(errors).argmin())]
+    return torch.stack(errors)
 
 
 def gram(rows: Tensor) -> Tensor:

@@ -67,8 +67,9 @@ def test_after_drift_it_asks_for_more_control_runs_and_recovers(trained):
     list(replay.play(lines(200, 3, swapped)))
     test = lines(1_000, 4, swapped)
     assert cost(replay.models.live, test) < 1.2 * cost(trained, lines(1_000, 4))
-    list(replay.play(lines(150, 5, swapped)))
-    assert not replay.coach.recovering and len(replay.coach.learner.memory.runs) < 500
+    list(replay.play(lines(200, 5, swapped)))
+    assert replay.coach.alarms == 1 and not replay.coach.recovering
+    assert len(replay.coach.learner.memory.runs) < 550
 
 
 def test_a_live_model_that_proves_worse_is_rolled_back(trained):
@@ -112,6 +113,16 @@ def test_one_answer_going_bad_is_found_even_where_the_cost_hides_it():
     detector = DriftDetector(0)
     assert not any(detector.update(0.1, [], "ab"[i % 2], False) for i in range(1_000))
     assert any(detector.update(0.1, [], "ab"[i % 2], i % 6 == 0) for i in range(100))
+
+
+def test_a_falling_cost_raises_no_alarm_and_a_later_rise_does():
+    random, detector = np.random.default_rng(0), DriftDetector(0)
+
+    def alarms(runs, errors):
+        return any(detector.update(0.1 + w, [], "a", w) for w in random.random(runs) < errors)
+
+    assert not alarms(100, 0.9) and not alarms(1_000, 0.05)
+    assert alarms(100, 0.5)
 
 
 def test_replicates_are_found_only_where_matches_lie_side_by_side():
