@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
+import numba
 import numpy as np
 import torch
 from aeon.classification.convolution_based import MiniRocketClassifier
@@ -39,6 +40,7 @@ def main() -> None:
     runs = read_recording(path, Config()).examples if path else [*islice(simulated_runs(), 772)]
     X, y = np.array([run.values for run in runs]), np.array([run.label for run in runs])
     steps, batch = X.shape[2], X[np.arange(1_000) % len(X)]
+    numba.set_num_threads(1)  # or aeon sets torch's threads back, which it shares
     torch.set_num_threads(1)
     threadpool_limits(1)
 

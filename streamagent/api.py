@@ -23,6 +23,7 @@ from streamagent.messages import MAX_MAGNITUDE, Decision, Measurement
 from streamagent.offline.labels import labelled
 
 Runs = NDArray[Any] | Sequence[ArrayLike]
+TOO_LARGE = f"a value is beyond {MAX_MAGNITUDE:g}; use NaN or None for a missing one"
 
 
 class EarlyClassifier:
@@ -166,13 +167,16 @@ class EarlyClassifier:
         self._agent.use(self.config, self._models.live, recovering=self._coach.recovering)
 
 
-def _numbers(values: object) -> NDArray[np.float32]:
+def _floats(values: object) -> NDArray[np.float64]:
     try:
-        array = np.asarray(values, dtype=np.float64)
+        return np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"values must be numbers: {error}") from None
-    if (np.abs(array) > MAX_MAGNITUDE).any():
-        raise InputError(f"a value is beyond {MAX_MAGNITUDE:g}; use NaN or None for a missing one")
+
+
+def _numbers(values: object) -> NDArray[np.float32]:
+    if (np.abs(array := _floats(values)) > MAX_MAGNITUDE).any():
+        raise InputError(TOO_LARGE)
     return array.astype(np.float32)
 
 
@@ -180,11 +184,12 @@ def _row(values: Mapping[str, float | None] | ArrayLike, task: Task) -> list[flo
     if isinstance(values, Mapping):
         if unknown := [name for name in values if name not in task.channels]:
             raise InputError(f"unknown channels {unknown}; the task has {list(task.channels)}")
-        row = _numbers([values.get(name) for name in task.channels])
-    else:
-        row = _numbers(values).ravel()
+        values = _floats([values.get(name) for name in task.channels])
+    row: list[float] = _floats(values).ravel().tolist()
+    if any(abs(value) > MAX_MAGNITUDE for value in row):
+        raise InputError(TOO_LARGE)
     task.check_width(len(row))
-    return list(row.tolist())
+    return row
 
 
 def _arrays(X: Runs) -> list[NDArray[np.float32]]:

@@ -24,7 +24,7 @@ from streamagent.core.trail import Hold, pack_glances
 from streamagent.errors import InputError
 from streamagent.messages import Decision, Measurement, Reason
 
-BATCH = 48  # runs looked at together; more would not stay in the processor's cache
+BATCH = 96  # runs looked at together; more would not stay in the processor's cache
 CACHE_BYTES = 1_100_000_000  # for the network's states; other runs read their prefix afresh
 DRIFT_BOOST = 5  # times as many control runs while recovering from drift
 NEVER = 2**62
@@ -101,7 +101,7 @@ class Agent:
         """The runs that have just got their decision."""
         due = [run for run in self._due if run.decision is None]
         self._due = {}
-        if self.model is not None:
+        if due and self.model is not None:
             self._consult(self.model, due)
         for run in due:
             if run.decision is not None:
@@ -159,12 +159,13 @@ class Agent:
             holds[(doubts > 0) & ~ended] = Hold.GUARD
         steps = np.minimum(lengths, step)
         rows = pack_glances(steps, model.version, holds, look.probabilities, look.q)
+        room = CACHE_BYTES // look.states[0].nbytes
         for i, (run, waits) in enumerate(
             zip(runs, (~answering | (holds > 0)).tolist(), strict=True)
         ):
             run.trail += rows[i]
             if waits:
-                cached = hash(run.run_id) % self.open < CACHE_BYTES // look.states[i].nbytes
+                cached = self.open <= room or hash(run.run_id) % self.open < room
                 run.looked, run.state = step, look.states[i].copy() if cached else None
             elif reason := Doubt(doubts[i]).reason:
                 self._settle(run, reason, run.length)
@@ -220,9 +221,9 @@ def follow_all(
     config: Config, model: Model | None, examples: Sequence[Example], recovering: bool = False
 ) -> Iterator[Run]:
     """The recorded runs, each with its decision and its trail."""
-    for start in range(0, len(examples), 10 * BATCH):
+    for start in range(0, len(examples), 5 * BATCH):
         agent = Agent(config)
         agent.use(config, model, recovering=recovering)
-        runs = [agent.adopt(Run.of(example)) for example in examples[start : start + 10 * BATCH]]
+        runs = [agent.adopt(Run.of(example)) for example in examples[start : start + 5 * BATCH]]
         agent.decide()
         yield from runs

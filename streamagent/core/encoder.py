@@ -36,7 +36,7 @@ FAMILIES = (4 * KERNELS, 4 * KERNELS, 5 * KERNELS)
 FEATURES = sum(FAMILIES)
 STATISTICS = FEATURES // KERNELS
 STRIDE = 16  # steps convolved at once
-CELLS = 96  # runs x steps pooled at once on a CPU, so that the work stays in its cache
+CELLS = 64  # runs x steps pooled at once on a CPU, so that the work stays in its cache
 
 
 class Encoder(NamedTuple):

@@ -107,16 +107,12 @@ def _fit_point(
 ) -> tuple[Parts, Tensor]:
     """`errors` is families x penalties. To `retune` is to add this point's to them."""
     shards, chosen = _shards(targets, groups), _references(targets)
-    first, folds = shards[0], ridge.Folds(groups[shards[0]])
     views, inputs, likeness = Views.fit(features, course, chosen, seed)
     targets = targets - 1 / targets.shape[1]
     families = inputs[:, :FEATURES].split(FAMILIES, 1)
-    if retune:
-        for total, family in zip(errors, families, strict=True):
-            total += ridge.errors_by_penalty(_linear(family[first]), targets[first], folds)
-    penalties = [ridge.PENALTIES[best] for best in errors.argmin(1).tolist()]
     fits = (
-        _fit_linear(f, targets, groups, shards, p) for f, p in zip(families, penalties, strict=True)
+        _fit_linear(family, targets, groups, shards, own, retune)
+        for family, own in zip(families, errors, strict=True)
     )
     weights, intercepts, scores = map(list, zip(*fits, strict=True))
     folds = ridge.Folds(groups)
@@ -128,21 +124,25 @@ def _fit_point(
 
 
 def _fit_linear(
-    inputs: Tensor, targets: Tensor, groups: Tensor, shards: list[Tensor], penalty: float
+    inputs: Tensor,
+    targets: Tensor,
+    groups: Tensor,
+    shards: list[Tensor],
+    errors: Tensor,
+    retune: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The mean of one ridge per shard: weights, intercept and held-out scores."""
-    parts = []
+    parts, corrections = [], torch.zeros_like(targets)
     for shard in shards:
-        own = inputs[shard]
-        dual, held_out = ridge.fit(
-            _linear(own), targets[shard], ridge.Folds(groups[shard]), penalty
-        )
-        parts.append((own.T @ dual / own.shape[1], dual.sum(0), held_out))
-    weights, intercept = (torch.stack([part[i] for part in parts]).mean(0) for i in (0, 1))
-    scores = inputs @ weights + intercept
-    for shard, (own_weights, own_intercept, held_out) in zip(shards, parts, strict=True):
-        scores[shard] += (held_out - inputs[shard] @ own_weights - own_intercept) / len(parts)
-    return weights, intercept, scores
+        own, folds = inputs[shard], ridge.Folds(groups[shard])
+        kernel = ridge.gram(own).div_(own.shape[1]).add_(1)  # the 1 is the intercept's feature
+        if retune and shard is shards[0]:
+            errors += ridge.errors_by_penalty(kernel, targets[shard], folds)
+        dual, held_out = ridge.fit(kernel, targets[shard], folds, ridge.PENALTIES[errors.argmin()])
+        parts.append(((dual.T @ own).T / own.shape[1], dual.sum(0)))
+        corrections[shard] = held_out - kernel @ dual
+    weights, intercept = (torch.stack(own).mean(0) for own in zip(*parts, strict=True))
+    return weights, intercept, inputs @ weights + intercept + corrections / len(shards)
 
 
 def _shards(targets: Tensor, groups: Tensor) -> list[Tensor]:
@@ -160,8 +160,3 @@ def _references(targets: Tensor) -> Tensor:
     place = (targets.cumsum(0) * targets).sum(1) * 0.618034 % 1  # the golden ratio leaves no gaps
     turns = place * targets.sum(0).sqrt()[targets.argmax(1)]
     return turns.argsort(stable=True)[:REFERENCES]
-
-
-def _linear(inputs: Tensor) -> Tensor:
-    """Runs x runs. The constant is the intercept's feature."""
-    return ridge.gram(inputs).div_(inputs.shape[1]).add_(1)

@@ -24,11 +24,11 @@ class Rules:
 
     def holds(self, step: int, look: Look, answers: NDArray[np.int64]) -> NDArray[np.int64]:
         """For each run, the `Hold` that forbids stopping now with its answer."""
-        holds = np.full(len(answers), Hold.GUARANTEE if self.unproven else Hold.NOTHING)
+        if step < self.policy.min_step:
+            return np.full(len(answers), Hold.MIN_STEP.value)
+        holds = np.full(len(answers), Hold.GUARANTEE.value * self.unproven)
         for protected, threshold in self.thresholds.items():
             risky = (answers != protected) & (look.probabilities[:, protected] >= threshold)
             holds[risky] = Hold.GUARANTEE
-        holds[self.late[answers]] = Hold.NEVER_EARLY
-        if step < self.policy.min_step:
-            holds[:] = Hold.MIN_STEP
+        holds[self.late[answers]] = Hold.NEVER_EARLY.value
         return holds

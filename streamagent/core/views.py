@@ -46,10 +46,10 @@ class Views(NamedTuple):
         views = cls(mean, gain * signs.to(gain), fade[FEATURES:], fold, None)
 
         inputs = views.inputs(features, course)
-        spread = (fold @ inputs.unflatten(1, (-1, SKETCH))).var(0, correction=0).sum(1, True)
-        zoom = (2 * spread + 1e-14).rsqrt()  # the mean squared distance between runs becomes 1
-        views = views._replace(fold=fold * zoom * GRID)
-        sketch = views.sketch(inputs)
+        folded = fold @ inputs.unflatten(1, (-1, SKETCH))
+        spread = folded.var(0, correction=0).sum(1, True)
+        zoom = (2 * spread + 1e-14).rsqrt() * GRID  # the mean squared distance becomes 1
+        views, sketch = views._replace(fold=fold * zoom), _on_grid(folded * zoom)
         views = views.with_references(sketch[chosen, :, :SKETCH].permute(1, 2, 0))
         return views, inputs, views.likeness(sketch)
 
@@ -74,18 +74,21 @@ class Views(NamedTuple):
         return inputs
 
     def sketch(self, inputs: Array) -> Array:
-        """Runs x views x (sketch, its squared length, and 1). Each run is folded by itself."""
-        folded = clip(
-            self.fold @ inputs.reshape(len(inputs), -1, SKETCH), -CLIP * GRID, CLIP * GRID
-        ).round()
-        sketch = empty(inputs, len(inputs), VIEWS, SKETCH + 2)
-        sketch[..., :-2], sketch[..., -2], sketch[..., -1] = folded, (folded * folded).sum(2), 1
-        return sketch
+        """Each run is folded by itself, so that its batch cannot change how it rounds."""
+        return _on_grid((self.fold[:, None] @ inputs.reshape(len(inputs), 1, -1, SKETCH))[:, :, 0])
 
     def likeness(self, sketch: Array) -> Array:
         """Runs x views x references: a Gaussian kernel. One product gives the squared distances."""
         exponents = clip(sketch.swapaxes(0, 1) @ self.references, -60, 0)
         return library(sketch).exp(exponents, out=exponents).swapaxes(0, 1)
+
+
+def _on_grid(folded: Array) -> Array:
+    """Runs x views x (sketch, its squared length, and 1)."""
+    folded = clip(folded, -CLIP * GRID, CLIP * GRID).round()
+    sketch = empty(folded, len(folded), VIEWS, SKETCH + 2)
+    sketch[..., :-2], sketch[..., -2], sketch[..., -1] = folded, (folded * folded).sum(2), 1
+    return sketch
 
 
 def _places(course: Array) -> tuple[slice, slice]:

@@ -29,9 +29,10 @@ from streamagent.io.kafka.topics import Topics
 # Kafka forgets an idle group's offsets after a week, so the changelog has a copy under this key.
 OFFSET_KEY = b"offset"
 # A batch that takes longer than a transaction may would fail again and again. So a new claim
-# starts with small ones, and each checkpoint doubles them.
+# starts with small ones, and each quick commit doubles them.
 FIRST_BATCH_BYTES = 32 << 10
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 2 << 20
+QUICK_SECONDS = 1
 HANGING_SECONDS = 60
 LOST_PLACE = errors.NoOffsetForPartitionError, errors.OffsetOutOfRangeError
 
@@ -147,9 +148,10 @@ class KafkaClaim:
         ]
         if messages or moved:
             offsets = {tp: OffsetAndMetadata(reached[tp.partition], "", -1) for tp in self.mine}
+            started = time.monotonic()
             self.writer.write([*messages, *moved], (offsets, self.generation))
             self.checkpoint = self.logged = reached
-            if checkpoint:
+            if time.monotonic() - started < QUICK_SECONDS:
                 self.batch_bytes = min(2 * self.batch_bytes, BATCH_BYTES)
 
     @bus_errors()
