@@ -61,11 +61,11 @@ def shift(stream: Stream, change: Change) -> None:
     for count, _ in enumerate(replay.play(stream.take(300 + replay.delay, change)), 1):
         flagged = flagged or (count - replay.delay if replay.coach.alarms else None)
     after = cost(replay.models.live, test)
-    fresh = cost(Learner(CONFIG).fit(stream.take(300, change)), test)
+    fresh = np.mean([cost(Learner(CONFIG).fit(stream.take(300, change)), test) for _ in range(3)])
     print(
         f"{change.__name__}: cost {before:.3f}, frozen after the shift {frozen:.3f}; flagged after"
         f" {flagged} labels; after 300 labels {after:.3f}, which is {after / fresh:.2f} times"
-        f" that of a model trained on 300 whole new runs"
+        f" that of models trained on 300 whole new runs"
     )
 
 

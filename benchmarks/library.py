@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -20,17 +21,16 @@ from streamagent.offline.simulate import simulated_runs
 POINTS = 20
 
 
-def seconds(call: Callable[[], object], repeats: int = 1) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return float(np.median(times))
+def seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
 
-def compare(what: str, ours: float, theirs: float, unit: str, scale: float) -> None:
-    print(f"{what:34}{ours * scale:9.2f} {unit}{theirs * scale:10.2f} {unit}{ours / theirs:8.3f}")
+def compare(what: str, ours: Callable[[], float], theirs: Callable[[], float], turns: int) -> None:
+    """They take turns, so that a slow spell of the machine meets both. Medians, in ms."""
+    own, peer = 1e3 * np.median([(ours(), theirs()) for _ in range(turns)], axis=0)
+    print(f"{what:34}{own:12.2f}{peer:13.2f}{own / peer:8.3f}", flush=True)
 
 
 def main() -> None:
@@ -53,27 +53,31 @@ def main() -> None:
             step = max(9, round(steps * k / POINTS))  # the shortest prefix that it takes
             peers[step] = MiniRocketClassifier().fit(X[..., :step], y)
 
-    print(f"{'one core':34}{'streamagent':>12}{'MiniRocket':>13}{'ratio':>8}")
-    compare("training", seconds(lambda: ours.fit(X, y)), seconds(fit_peers), "s ", 1)
+    print(f"{'ms on one core':34}{'streamagent':>12}{'MiniRocket':>13}{'ratio':>8}")
+    compare("training", lambda: seconds(lambda: ours.fit(X, y)), lambda: seconds(fit_peers), 3)
 
-    # Means over all decision points. Our side includes taking the measurements between them.
+    # Means over the decision points. Our side includes taking the measurements between them.
     points, names = len(ours.model.points), iter(map(str, range(10**6)))
-    some = list(peers)[1::4]
 
     def one_run() -> None:
         name = next(names)
         for row in X[0].T:
             ours.observe_one(name, row)
 
-    def theirs(runs: np.ndarray, repeats: int) -> float:
-        calls = (lambda step=step: peers[step].predict(runs[..., :step]) for step in some)
-        return float(np.mean([seconds(call, repeats) for call in calls]))
+    def theirs(runs: np.ndarray) -> float:
+        calls = (partial(peer.predict, runs[..., :step]) for step, peer in peers.items())
+        return float(np.mean([seconds(call) for call in calls]))
 
     compare(
-        "one run, at a decision point", seconds(one_run, 15) / points, theirs(X[:1], 15), "ms", 1e3
+        "one run, at a decision point",
+        lambda: seconds(one_run) / points,
+        partial(theirs, X[:1]),
+        50,
     )
-    together = seconds(lambda: ours.decide(batch), 3) / points
-    compare("1,000 runs, at a decision point", together, theirs(batch, 1), "ms", 1e3)
+    together = partial(seconds, partial(ours.decide, batch))
+    compare(
+        "1,000 runs, at a decision point", lambda: together() / points, partial(theirs, batch), 3
+    )
 
 
 if __name__ == "__main__":

@@ -151,10 +151,10 @@ class Agent:
         states = None if runs[0].state is None else np.array([run.state for run in runs])
         look = model.look(point, values, lengths, states)
         answers, eager = look.q[:, :-1].argmax(1), look.q.argmax(1) < len(classes)
-        ended = (lengths <= step) & [run.complete for run in runs]
+        ended = np.array([run.length <= step and run.complete for run in runs])
         holds = self._rules.holds(step, look, answers) * (eager & ~ended)
         answering, doubts = ended | (eager & (holds == 0)), np.zeros(len(runs), np.int64)
-        if self.config.policy.guard and answering.any():
+        if self.config.policy.guard and np.count_nonzero(answering):
             doubts[answering] = model.doubts(point, values[answering], lengths[answering])
             holds[(doubts > 0) & ~ended] = Hold.GUARD
         steps = np.minimum(lengths, step)

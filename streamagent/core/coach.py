@@ -122,8 +122,11 @@ class Coach:
         new, misled = self._evidence(runs, trusted), (~trusted).sum() > 3 * gate.BLOCK
         if second:
             ours, theirs = costs["second"][new], costs["first"][new]
-            ahead = new.sum() >= ENOUGH and ours.mean() < theirs.mean()
-            self._second_leads = bool(ahead) or gate.clearly_better(ours, theirs)
+            if self._second_leads:
+                self._second_leads = not gate.clearly_better(theirs, ours)
+            else:
+                ahead = new.sum() >= ENOUGH and ours.mean() < theirs.mean()
+                self._second_leads = bool(ahead) or gate.clearly_better(ours, theirs)
         best = "second" if second and self._second_leads else "first"
         if new.sum() >= gate.BLOCK:
             trusted = new

@@ -36,7 +36,8 @@ FAMILIES = (4 * KERNELS, 4 * KERNELS, 5 * KERNELS)
 FEATURES = sum(FAMILIES)
 STATISTICS = FEATURES // KERNELS
 STRIDE = 16  # steps convolved at once
-CELLS = 64  # runs x steps pooled at once on a CPU, so that the work stays in its cache
+# Runs x steps pooled at once: few enough for a CPU's cache, and enough to outweigh a call's cost
+ARRAY_CELLS, TENSOR_CELLS, GPU_CELLS = 64, 400, 40_000
 
 
 class Encoder(NamedTuple):
@@ -75,11 +76,12 @@ class Encoder(NamedTuple):
 
     def advance(self, state: Array, signals: Array, lengths: Array, start: int, end: int) -> None:
         """Moves the features from `start` steps on to `end`, in place. An ended run's stay put."""
-        state, some_end = state.reshape(-1, STATISTICS, KERNELS), lengths.min() < end
+        xp, some_end = library(state), min(lengths.tolist()) < end
+        cells = ARRAY_CELLS if xp is np else TENSOR_CELLS if state.is_cpu else GPU_CELLS
+        state = state.reshape(-1, STATISTICS, KERNELS)
         for at in range(start, end, STRIDE):
             to = min(at + STRIDE, end)
-            size = CELLS // (to - at) if str(state.device) == "cpu" else len(state)
-            shares = library(state).asarray(_shares(at, to), device=state.device)
+            size, shares = cells // (to - at), xp.asarray(_shares(at, to), device=state.device)
             for first in range(0, len(state), size):
                 runs = slice(first, first + size)
                 outputs = self._convolve(signals[..., runs], at, to)

@@ -33,7 +33,7 @@ class Folds:
 def fit(kernel: Tensor, targets: Tensor, folds: Folds, penalty: float) -> tuple[Tensor, Tensor]:
     """Dual weights and held-out scores."""
     lower = torch.linalg.cholesky(kernel + penalty * torch.eye(len(kernel), device=kernel.device))
-    root = _inverse(lower).T.contiguous()
+    root = _inverse(lower.T)
     dual = root @ (root.T @ targets)
     return dual, targets - folds.solve(root, dual)
 
@@ -44,11 +44,11 @@ def fit_through(
     """The same, with weights on the `chosen` runs alone. `kernel` is runs x those."""
     kernel, identity = kernel.double(), torch.eye(len(chosen), device=kernel.device)
     lower = torch.linalg.cholesky(gram(kernel.T) + penalty * (kernel[chosen] + JITTER * identity))
-    inverse = _inverse(lower)
-    root = kernel @ inverse.T
+    inverse = _inverse(lower.T)
+    root = kernel @ inverse
     projected = root.T @ targets.double()
     residuals = folds.solve(root, targets - root @ projected, from_one=True)
-    return (inverse.T @ projected).float(), targets - residuals.float()
+    return (inverse @ projected).float(), targets - residuals.float()
 
 
 def errors_by_penalty(kernel: Tensor, targets: Tensor, folds: Folds) -> Tensor:
@@ -70,16 +70,16 @@ def gram(rows: Tensor) -> Tensor:
     return _joined(gram(upper), across.T, across, gram(lower))
 
 
-def _inverse(lower: Tensor) -> Tensor:
+def _inverse(upper: Tensor) -> Tensor:
     """Of a triangular matrix. A CPU is spared the work on its zeros."""
-    if len(lower) <= BLOCK or not lower.is_cpu:
-        identity = torch.eye(len(lower), dtype=lower.dtype, device=lower.device)
-        inverse: Tensor = torch.linalg.solve_triangular(lower, identity, upper=False)
+    if len(upper) <= BLOCK or not upper.is_cpu:
+        identity = torch.eye(len(upper), dtype=upper.dtype, device=upper.device)
+        inverse: Tensor = torch.linalg.solve_triangular(upper, identity, upper=True)
         return inverse
-    half = len(lower) // 2
-    first, second = _inverse(lower[:half, :half]), _inverse(lower[half:, half:])
-    across = (second @ lower[half:, :half] @ first).neg_()
-    return _joined(first, across.new_zeros(across.T.shape), across, second)
+    half = len(upper) // 2
+    first, second = _inverse(upper[:half, :half]), _inverse(upper[half:, half:])
+    across = (first @ upper[:half, half:] @ second).neg_()
+    return _joined(first, across, across.new_zeros(across.T.shape), second)
 
 
 def _joined(*quarters: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """From measurements to the standardised signals that the default network reads."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -41,18 +42,14 @@ class Scales(NamedTuple):
         """(1 + steps) x forms x channels x runs, from runs x channels x steps. Step 0 is zeros."""
         xp, (runs, channels, steps) = library(values), values.shape
         signals = empty(self.mean, 1 + steps, FORMS, channels, runs)
-        levels, changes, roughness = signals[1:, 0], signals[2:, 1], signals[2:, 3]
+        levels = empty(self.mean, steps, channels, runs)
         levels[:] = values.swapaxes(0, 2)
-        xp.minimum(xp.maximum(levels, self.low, out=levels), self.high, out=levels)
-        levels -= self.mean
-        levels /= self.scale
-        if xp.isnan(levels).any():
-            levels[:] = xp.asarray(fill(torch.asarray(levels).transpose(0, 2))).swapaxes(0, 2)
-        signals[0] = signals[1, 1::2] = 0
-        xp.subtract(levels[1:], levels[:-1], out=changes)
-        xp.abs(changes, out=roughness)
-        signals[1:, 2] = levels
-        signals[:, 2:] = signals[:, 2:].cumsum(0)
+        levels = (xp.minimum(xp.maximum(levels, self.low), self.high) - self.mean) / self.scale
+        if math.isnan(levels.sum()):
+            levels = xp.asarray(fill(torch.asarray(levels).transpose(0, 2))).swapaxes(0, 2)
+        signals[:2], signals[1:, 0], signals[1:, 2] = 0, levels, levels.cumsum(0)
+        signals[2:, 1] = changes = levels[1:] - levels[:-1]
+        signals[2:, 3] = abs(changes).cumsum(0)
         return signals
 
 

@@ -41,7 +41,8 @@ def pack_glances(
     rows = np.empty((len(q), HEADER + probabilities.shape[1]), np.float32)
     rows[:, 0], rows[:, 1], rows[:, 2], rows[:, 3] = probabilities.shape[1], steps, version, holds
     rows[:, 4], rows[:, 5], rows[:, HEADER:] = q[:, :-1].max(1), q[:, -1], probabilities
-    return list(rows.view(f"V{rows[0].nbytes}").ravel().tolist())
+    data, size = rows.tobytes(), rows.strides[0]
+    return [data[at : at + size] for at in range(0, len(data), size)]
 
 
 def glances(trail: bytes, classes: Sequence[str]) -> Iterator[Glance]:
