@@ -26,7 +26,7 @@ from streamagent.messages import Decision, Measurement, Reason
 
 BATCH = 96  # runs looked at together; more would not stay in the processor's cache
 CACHE_BYTES = 1_100_000_000  # for the network's states; other runs read their prefix afresh
-DRIFT_BOOST = 5  # times as many control runs while recovering from drift
+DRIFT_BOOST = 8  # times as many control runs while recovering from drift
 NEVER = 2**62
 
 
