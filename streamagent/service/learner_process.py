@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 
 import structlog
 import torch
+from threadpoolctl import threadpool_limits
 
 from streamagent.config import Config
 from streamagent.errors import InputError
@@ -81,6 +82,7 @@ def _main(config: Config, status: LearnerStatus, pipe: Connection, quiet: bool) 
     threading.Thread(target=_end_with_parent, daemon=True).start()
     configure_logs(quiet=quiet)
     torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # one core is the decider's
+    threadpool_limits(1, "blas")
 
     from streamagent.service.learner import LearnerService, SupersededError  # river is slow to load
 
