@@ -25,6 +25,9 @@ from streamagent.core.signals import course
 from streamagent.core.views import VIEWS, Views
 
 KERNEL_PENALTY = 0.01
+# A run that was cut off still teaches the read-outs, as it last stood, up to this many times its
+# length. Without it, those just past the usual stop would have only the hard runs to learn from.
+CARRY = 1.4
 REFERENCES = 256  # runs that others are compared with; the time to decide grows with them
 SHARD = 1_000  # runs in one ridge problem, so that time grows with the runs and not their cube
 # The linear penalties change slowly. They are chosen on errors that fade by this much a point,
@@ -77,7 +80,8 @@ def fit(
     period = 1 + min(MOST_SKIPPED, (len(state) - 1) // RUNS_PER_SKIP)
     for p in range(len(batch.points)):
         encoder.advance(state, signals, batch.lengths, edges[p], edges[p + 1])
-        rows = (seen[:, p] | batch.complete).nonzero()[:, 0]  # an ended run stays as it ended
+        near = batch.lengths * CARRY >= batch.points[p]
+        rows = (near | batch.complete).nonzero()[:, 0]  # an ended run stays as it ended
         if not len(rows):
             rows = torch.arange(len(state), device=rows.device)
         retune = p == 0 or (len(batch.points) - 1 - p) % period == 0
