@@ -21,7 +21,7 @@ model = load_model(Path(model_path))
 channels, points = model.task.channels, {step: i for i, step in enumerate(model.points)}
 app = Application(
     address,
-    consumer_group=f"{topic}-quix",
+    consumer_group=Path(state_dir).name,
     auto_offset_reset="earliest",
     processing_guarantee="exactly-once",
     state_dir=state_dir,

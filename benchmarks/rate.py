@@ -4,12 +4,14 @@ import argparse
 import os
 import site
 import subprocess
+import tempfile
 import time
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from kafka import KafkaConsumer
 
 from benchmarks.rig import Rig, rig, staggered
@@ -22,7 +24,8 @@ from streamagent.io.model_file import save_model
 from streamagent.offline.simulate import TASK
 from tests.support import ROOT, Lab
 
-RUNS = 4_000
+OURS, QUIX = "streamagent", "Quix Streams"
+RUNS, TURNS = 4_000, 3
 QUIX_MESSAGES = 77_000
 NEVER_EARLY = {"policy.min_step": TASK.max_steps}
 MAPPING = {
@@ -30,6 +33,10 @@ MAPPING = {
     "step": "step",
     "values": {c: f"values.{c}" for c in TASK.channels},
 }
+
+
+def stream(runs: int) -> list[Outgoing]:
+    return [measurement_at(run, step, TASK.channels) for run, step in staggered(runs)[1]]
 
 
 def fill(lab: Lab, messages: list[Outgoing]) -> None:
@@ -49,6 +56,12 @@ def decider(lab: Lab, messages: int, runs: int) -> float:
     service.stop()
     assert len(lab.decisions()) == runs
     return messages / seconds
+
+
+def afresh(on: Rig, runs: int, settings: dict[str, object], *, embedded: bool = False) -> float:
+    with on.lab(settings, embedded=embedded) as lab:
+        fill(lab, messages := stream(runs))
+        return decider(lab, len(messages), runs)
 
 
 def bare(lab: Lab, messages: int) -> float:
@@ -72,14 +85,14 @@ def bare(lab: Lab, messages: int) -> float:
     return count / seconds
 
 
-def quix(on: Rig, lab: Lab, python: Path) -> float:
+def quix(on: Rig, topic: str, python: Path) -> float:
     """Its own packages come first; torch and the model come from ours."""
     own = subprocess.check_output(
         [python, "-c", "import site; print(site.getsitepackages()[0])"], text=True
     )
     path = os.pathsep.join([own.strip(), str(ROOT), *site.getsitepackages()])
-    topic = lab.config().topics.name(Topic.MEASUREMENTS)
-    arguments = [on.address, topic, on.folder / "model", lab.folder / "quix", str(QUIX_MESSAGES)]
+    state = tempfile.mkdtemp(dir=on.folder)
+    arguments = [on.address, topic, on.folder / "model", state, str(QUIX_MESSAGES)]
     command = [python, "-m", "benchmarks.quix_service", *arguments]
     return float(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": path}))
 
@@ -89,34 +102,34 @@ def main() -> None:
     options.add_argument("--quix", type=Path, help="A Python that has quixstreams.")
     options.add_argument("--variants", action="store_true", help="Also cnn, mapped and embedded.")
     arguments = options.parse_args()
-    _, steps = staggered(RUNS)
-    messages = [measurement_at(run, step, TASK.channels) for run, step in steps]
-    with rig() as on:
-        with on.lab({}) as lab:
-            fill(lab, messages)
-            bare(lab, len(messages))  # warms the broker up
-            rates = {"bare consumer": bare(lab, len(messages))}
-            rates["streamagent"] = decider(lab, len(messages), RUNS)
-            if arguments.quix:
-                rates["Quix Streams"] = quix(on, lab, arguments.quix)
+    messages = stream(RUNS)
+    with rig() as on, on.lab({}) as source:
+        fill(source, messages)
+        bare(source, len(messages))  # warms the broker up
+        topic = source.config().topics.name(Topic.MEASUREMENTS)
+
+        def ours(settings: dict[str, object]) -> float:
+            with on.lab({"topics.measurements": topic} | settings) as lab:
+                return decider(lab, len(messages), RUNS)
+
+        sides = {"bare consumer": lambda: bare(source, len(messages)), OURS: lambda: ours({})}
+        if arguments.quix:
+            sides[QUIX] = lambda: quix(on, topic, arguments.quix)
         if arguments.variants:
             brief = Config(TASK, model=ModelSettings("cnn"), learning=Learning(updates=20))
             save_model(Learner(brief).fit(on.model.examples[:100]), on.folder / "cnn")
-            for name, settings in (
-                ("embedded log", {}),
-                ("mapped messages", {"input.measurements": MAPPING}),
-                ("cnn", {"model.initial": str(on.folder / "cnn")}),
-            ):
-                runs, steps = staggered(RUNS // (8 if name == "cnn" else 2))
-                with on.lab(settings, embedded=not settings) as lab:
-                    fill(lab, [measurement_at(run, step, TASK.channels) for run, step in steps])
-                    rates[f"streamagent, {name}"] = decider(lab, len(steps), len(runs))
-    for name, rate in rates.items():
-        print(f"{name:30}{rate:9,.0f} a second{rate / rates['bare consumer']:8.3f} of bare")
+            sides["mapped messages"] = lambda: ours({"input.measurements": MAPPING})
+            sides["embedded log"] = lambda: afresh(on, RUNS, {}, embedded=True)
+            sides["cnn"] = lambda: afresh(on, RUNS // 16, {"model.initial": str(on.folder / "cnn")})
+        # They take turns, so that a slow spell of the machine meets them all.
+        turns = [[side() for side in sides.values()] for _ in range(TURNS)]
+    rates = dict(zip(sides, np.transpose(turns), strict=True))
+    print(f"{'medians':18}{'a second':>9}{'of bare':>9}   each turn")
+    for name, own in rates.items():
+        share = np.median(own / rates["bare consumer"])
+        print(f"{name:18}{np.median(own):9,.0f}{share:9.3f}  ", *(f"{rate:,.0f}" for rate in own))
     if arguments.quix:
-        print(
-            f"streamagent is {rates['streamagent'] / rates['Quix Streams']:.1f} times Quix Streams"
-        )
+        print(f"{OURS} is {np.median(rates[OURS] / rates[QUIX]):.1f} times {QUIX}")
 
 
 if __name__ == "__main__":

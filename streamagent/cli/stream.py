@@ -37,6 +37,7 @@ def run(
 
     gc.freeze()  # or each full collection walks all of torch, and delays decisions
     gc.set_threshold(50_000)  # a micro-batch makes many objects, and no cycles
+    sys.setswitchinterval(0.0005)  # a commit passes between threads many times, each a wait
     with Service(settings, role, stop).running():
         while not stop.is_set():
             time.sleep(0.2)  # not stop.wait(), whose lock the signal handler needs

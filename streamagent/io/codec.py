@@ -3,7 +3,6 @@
 import base64
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -127,7 +126,7 @@ def decision_message(
 ) -> Outgoing:
     body = {
         "decision_id": decision_id,
-        **asdict(decision),
+        **msgspec.to_builtins(decision),
         "config_hash": config_hash,
         "decided_at": timestamp(now),
         "age_seconds": round(max(0.0, now - measured), 3),

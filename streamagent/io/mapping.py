@@ -18,6 +18,7 @@ from streamagent.messages import ABSENT, MAX_ID_LENGTH, MAX_MAGNITUDE, Label, Me
 
 KEY = "$key"
 WORDS_LOGGED = 20
+WHOLE = re.compile(r"-?\d{1,18}(\.0)?")
 
 T = TypeVar("T")
 Decode = Callable[[bytes | None, bytes | None], Sequence[tuple[bytes, T | InputError]]]
@@ -52,13 +53,30 @@ def compile_paths(mapping: MessageMapping | LabelMapping) -> dict[str, Find]:
             for path in given.values() if isinstance(given, dict) else listed(given):
                 try:
                     if (key, path) != ("run_id", KEY):
-                        found[path] = jmespath.compile(path).search
+                        found[path] = _finder(path)
                 except (JMESPathError, RecursionError):
                     raise InputError(
                         f"{key}: {path!r} is not a JMESPath; a name with other characters than"
                         ' letters, digits and _ needs double quotes, as in fields."od-600"'
                     ) from None
     return found
+
+
+def _finder(path: str) -> Find:
+    """Most paths are plain names, which are followed ten times as fast without the interpreter."""
+    compiled = jmespath.compile(path)
+    tree: Any = compiled.parsed
+    parts = tree["children"] if tree["type"] == "subexpression" else [tree]
+    if any(part["type"] != "field" for part in parts):
+        return compiled.search
+    names = [part["value"] for part in parts]
+
+    def find(value: Any) -> Any:
+        for name in names:
+            value = value.get(name) if type(value) is dict else None
+        return value
+
+    return find
 
 
 class Item:
@@ -174,13 +192,15 @@ class _Measurements:
         if mapping.time:
             time = readings.seconds(item.need(mapping.time), mapping.time_unit)
         elif mapping.step:
-            if not re.fullmatch(r"-?\d{1,18}(\.0)?", text := str(item.need(mapping.step)).strip()):
+            if not WHOLE.fullmatch(text := str(item.need(mapping.step)).strip()):
                 raise InputError(f"{mapping.step} is {text[:40]!r}, not a whole number")
             last |= self.task.ends_at(step := int(text.removesuffix(".0")))
         return Measurement(item.run_id(), step, values, last, item.group(), time, self.placing)
 
     def _values(self, item: Item) -> list[float]:
-        mapping, body = self.mapping, _with_nan_for_null(item.body)
+        mapping, body = self.mapping, item.body
+        if b"null" in msgspec.json.encode(body):  # far quicker than the walk
+            body = _with_nan_for_null(body)
         values, paths = [ABSENT] * len(self.index), mapping.values
         if mapping.channel and mapping.value:
             given = item.paths[mapping.value](body) is not None

@@ -86,7 +86,7 @@ def _main(config: Config, status: LearnerStatus, pipe: Connection, quiet: bool) 
 
     from streamagent.service.learner import LearnerService, SupersededError  # river is slow to load
 
-    os.nice(3)  # behind the decider, yet not starved on a busy machine
+    os.nice(10)  # behind the decider, yet not starved on a busy machine
     try:
         with open_store(config) as store:
             service = LearnerService(config, store, status, lambda: pipe.send(status))
