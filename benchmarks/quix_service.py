@@ -4,6 +4,7 @@ It runs in an environment of its own, and prints its messages a second.
 Arguments: broker, topic, model file, state folder, messages.
 """
 
+import gc
 import sys
 import time
 from pathlib import Path
@@ -55,4 +56,5 @@ def step(message: dict[str, Any], state: Any) -> dict[str, Any] | None:
 
 frame = app.dataframe(app.topic(topic)).apply(step, stateful=True).filter(bool)
 frame.to_topic(app.topic(f"{topic}-quix-decisions"))
+gc.freeze()
 app.run()

@@ -1,12 +1,14 @@
 """Messages a second through one decider, beside Quix Streams and a bare consumer."""
 
 import argparse
+import gc
 import os
 import site
 import subprocess
 import tempfile
 import time
 from contextlib import closing
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 
@@ -20,13 +22,13 @@ from streamagent.core.learner import Learner
 from streamagent.io.bus import Outgoing, Topic
 from streamagent.io.connect import connect
 from streamagent.io.feed import measurement_at
+from streamagent.io.kafka.records import POLL_RECORDS
 from streamagent.io.model_file import save_model
 from streamagent.offline.simulate import TASK
 from tests.support import ROOT, Lab
 
 OURS, QUIX = "streamagent", "Quix Streams"
 RUNS, TURNS = 4_000, 3
-QUIX_MESSAGES = 77_000
 NEVER_EARLY = {"policy.min_step": TASK.max_steps}
 MAPPING = {
     "run_id": "run_id",
@@ -47,12 +49,15 @@ def fill(lab: Lab, messages: list[Outgoing]) -> None:
 
 
 def decider(lab: Lab, messages: int, runs: int) -> float:
-    """From readiness until every decision is committed."""
-    service = lab.start("--role", "decider", settings=NEVER_EARLY)
-    started = time.perf_counter()
-    while service.metric("decisions_total") < runs:
-        time.sleep(0.2)
-    seconds = time.perf_counter() - started
+    """From the start of deciding until a committed reader has every decision."""
+    service, count = lab.start("--role", "decider", settings=NEVER_EARLY), 0
+    with closing(connect(lab.config())) as bus, closing(bus.reader(Topic.DECISIONS)) as reader:
+        while count < runs:
+            count += len(reader.poll(1))
+        ended = time.time()
+    seconds = (
+        ended - datetime.fromisoformat(service.events("deciding")[-1]["timestamp"]).timestamp()
+    )
     service.stop()
     assert len(lab.decisions()) == runs
     return messages / seconds
@@ -71,9 +76,11 @@ def bare(lab: Lab, messages: int) -> float:
         bootstrap_servers=lab.settings["kafka.bootstrap_servers"],
         auto_offset_reset="earliest",
         isolation_level="read_committed",
-        max_poll_records=10_000,
+        max_poll_records=POLL_RECORDS,
         metrics_enabled=False,
     )
+    gc.freeze()
+    gc.set_threshold(50_000)
     count, started, decode = 0, time.perf_counter(), msgspec.json.Decoder().decode
     while count < messages:
         for records in consumer.poll(100).values():
@@ -85,14 +92,14 @@ def bare(lab: Lab, messages: int) -> float:
     return count / seconds
 
 
-def quix(on: Rig, topic: str, python: Path) -> float:
+def quix(on: Rig, topic: str, messages: int, python: Path) -> float:
     """Its own packages come first; torch and the model come from ours."""
     own = subprocess.check_output(
         [python, "-c", "import site; print(site.getsitepackages()[0])"], text=True
     )
     path = os.pathsep.join([own.strip(), str(ROOT), *site.getsitepackages()])
     state = tempfile.mkdtemp(dir=on.folder)
-    arguments = [on.address, topic, on.folder / "model", state, str(QUIX_MESSAGES)]
+    arguments = [on.address, topic, on.folder / "model", state, str(messages)]
     command = [python, "-m", "benchmarks.quix_service", *arguments]
     return float(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": path}))
 
@@ -114,7 +121,7 @@ def main() -> None:
 
         sides = {"bare consumer": lambda: bare(source, len(messages)), OURS: lambda: ours({})}
         if arguments.quix:
-            sides[QUIX] = lambda: quix(on, topic, arguments.quix)
+            sides[QUIX] = lambda: quix(on, topic, len(messages), arguments.quix)
         if arguments.variants:
             brief = Config(TASK, model=ModelSettings("cnn"), learning=Learning(updates=20))
             save_model(Learner(brief).fit(on.model.examples[:100]), on.folder / "cnn")

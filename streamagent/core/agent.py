@@ -160,13 +160,15 @@ class Agent:
         steps = np.minimum(lengths, step)
         rows = pack_glances(steps, model.version, holds, look.probabilities, look.q)
         room = CACHE_BYTES // look.states[0].nbytes
-        for i, (run, waits) in enumerate(
-            zip(runs, (~answering | (holds > 0)).tolist(), strict=True)
-        ):
+        waits = (~answering | (holds > 0)).tolist()
+        following = model.points[min(point + 1, len(model.points) - 1)]
+        for i, run in enumerate(runs):
             run.trail += rows[i]
-            if waits:
-                cached = self.open <= room or hash(run.run_id) % self.open < room
-                run.looked, run.state = step, look.states[i].copy() if cached else None
+            if waits[i]:
+                run.looked, run.state = step, look.states[i]
+                if run.length < following and not run.complete:  # it outlives this batch
+                    cached = self.open <= room or hash(run.run_id) % self.open < room
+                    run.state = run.state.copy() if cached else None
             elif reason := Doubt(doubts[i]).reason:
                 self._settle(run, reason, run.length)
             else:

@@ -37,7 +37,7 @@ FEATURES = sum(FAMILIES)
 STATISTICS = FEATURES // KERNELS
 STRIDE = 16  # steps convolved at once
 # Runs x steps pooled at once: few enough for a CPU's cache, and enough to outweigh a call's cost
-ARRAY_CELLS, TENSOR_CELLS, GPU_CELLS = 64, 400, 40_000
+ARRAY_CELLS, TENSOR_CELLS, GPU_CELLS = 256, 400, 40_000
 
 
 class Encoder(NamedTuple):
