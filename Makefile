@@ -30,6 +30,8 @@ bench: dev .venv/quix ## Measure speed on Apache Kafka, beside the peers (about 
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.library
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.rounds
+	$(BIN)/python -m benchmarks.idle
 	$(BIN)/python -m benchmarks.reading
 
 docs: dev ## Generate the configuration reference

@@ -106,7 +106,7 @@ class LearnerService:
                 if self._round_is_due(backlog):
                     self._round(publisher)
                 elif not backlog:
-                    time.sleep(0.2)
+                    time.sleep(0.4)
                 registry.poll(0)
 
     def _hold_place(self, registry: Registry) -> None:

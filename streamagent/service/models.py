@@ -53,7 +53,7 @@ class LiveModel:
                     if model := self._load(registry, live):
                         self._serve(model)
                     self._wanted = live
-                stop.wait(0.1)
+                stop.wait(0.3)
 
     def _start(self, registry: Registry) -> None:
         config, self._wanted = self.settings.config, self.history.live
