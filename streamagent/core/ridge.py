@@ -62,12 +62,11 @@ def errors_by_penalty(kernel: Tensor, targets: Tensor, folds: Folds) -> Tensor:
 
 
 def gram(rows: Tensor) -> Tensor:
-    """`rows @ rows.T`. A CPU is spared the half that mirrors the other."""
-    if len(rows) <= BLOCK or not rows.is_cpu:
+    """`rows @ rows.T`. numpy spares a CPU the half that mirrors the other."""
+    if not rows.is_cpu:
         return rows @ rows.T
-    upper, lower = rows.chunk(2)
-    across = lower @ upper.T
-    return _joined(gram(upper), across.T, across, gram(lower))
+    array = rows.numpy()
+    return torch.from_numpy(array @ array.T)
 
 
 def _inverse(upper: Tensor) -> Tensor:
@@ -79,8 +78,5 @@ def _inverse(upper: Tensor) -> Tensor:
     half = len(upper) // 2
     first, second = _inverse(upper[:half, :half]), _inverse(upper[half:, half:])
     across = (first @ upper[:half, half:] @ second).neg_()
-    return _joined(first, across, across.new_zeros(across.T.shape), second)
-
-
-def _joined(*quarters: Tensor) -> Tensor:
-    return torch.cat([torch.cat(quarters[:2], 1), torch.cat(quarters[2:], 1)])
+    zeros = across.new_zeros(across.T.shape)
+    return torch.cat([torch.cat([first, across], 1), torch.cat([zeros, second], 1)])
