@@ -103,23 +103,28 @@ class EarlyClassifier:
         """Takes a run's next measurement. Returns the run's decision once, and otherwise None."""
         if self.model is None:
             self.config.with_whole_task()
-        task, run = self.config.task, self._agent.runs.get(run_id)
+        task, run = self.config.task, self._agent.runs.get(run_id := str(run_id))
         if step is None:
             step = run.length + 1 if run else 1
         measurement = Measurement(run_id, step, _row(values, task), task.ends_at(step) or last)
-        run = self._agent.observe(measurement)
-        decided = self._agent.decide()
-        for other in decided:
-            self._keep(other)
-        if run_id in self._labels and (run in decided or run.complete):
+        try:
+            run = self._agent.observe(measurement)
+        except InputError:
+            if run and run.reused and self._coach:
+                self._coach.forget(run_id)
+            if not (run and run.reused and run.decision is None):  # or its decision says so
+                raise
+        if decided := self._agent.decide():
+            self._keep(run)
+        if run_id in self._labels and (decided or run.complete):
             self._remember(run)
-        return run.decision if run in decided else None
+        return run.decision if decided else None
 
     def learn_one(self, run_id: str, label: object) -> None:
         """Takes a run's label, before or after its decision. Now and then this trains a model."""
         if str(label) not in self.config.task.classes:
             raise InputError(f"{label!r} is not in task.classes {list(self.config.task.classes)}")
-        self._labels[run_id] = str(label)
+        self._labels[run_id := str(run_id)] = str(label)
         if (run := self._agent.runs.get(run_id)) and run.decision:
             self._remember(run)
 

@@ -28,6 +28,15 @@ def test_it_learns_online_from_nothing(runs):
     assert (labels == [run.label for run in runs[100:]]).mean() > 0.65
 
 
+def test_a_run_whose_id_is_reused_still_gets_its_decision(model_path, runs):
+    classifier = EarlyClassifier.load(model_path)
+    assert classifier.observe_one(7, runs[0].values[:, 0], 1) is None
+    decision = classifier.observe_one(7, runs[1].values[:, 0], 1)
+    assert (decision.run_id, decision.reason) == ("7", "id_reused")
+    with pytest.raises(InputError, match="its own id"):
+        classifier.observe_one(7, runs[1].values[:, 1], 2)
+
+
 @pytest.mark.parametrize(
     ("call", "cause"),
     [

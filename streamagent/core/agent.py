@@ -86,9 +86,10 @@ class Agent:
         """Stops waiting for what is overdue. Returns whether that changed the run."""
         stream, silence, length = self.config.stream, now - run.seen, run.length
         silent = silence >= stream.timeout_seconds
-        # A step far ahead may be a stray, so only the run's timeout skips to it.
+        # A lone step far ahead may be a stray, so only the run's timeout skips to it.
         while run.ahead and silence >= min(stream.gap_seconds, stream.timeout_seconds):
-            if run.gap() > stream.reorder_window and not (silent and run.final):
+            stray = run.gap() > stream.reorder_window and min(run.ahead) + 1 not in run.ahead
+            if stray and not (silent and run.final):
                 break
             run.skip_gap()
         if run.decision is None and (silent or run.length > length):

@@ -51,7 +51,7 @@ class Run:
     ahead: dict[int, "array[float]"] = field(default_factory=dict)  # steps beyond a gap
     placer: Placer | None = None  # if its messages are an instrument's own
     final: int = 0  # the last step, once it is known
-    conflicts: int = 0  # messages that contradicted the run
+    conflict: int = 0  # the step at which a message contradicted the run
     reused: bool = False  # another run has begun under this id
     silent: bool = False  # nothing has come for so long that nothing is expected
     looked: int = 0  # the latest step at which the policy chose to wait
@@ -90,8 +90,13 @@ class Run:
                 last = last or step == placing.max_steps
         if self.final and step > self.final:
             raise self._conflict(step, f"step {step} lies past the run's end at {self.final}")
-        if last and step < (latest := max(self.ahead, default=self.length)):
-            raise self._conflict(step, f"step {step} is marked last, but step {latest} has come")
+        if last:
+            near = {other: row for other, row in self.ahead.items() if other <= step + window}
+            if step < (latest := max(near, default=self.length)):
+                raise self._conflict(
+                    step, f"step {step} is marked last, but step {latest} has come"
+                )
+            self.ahead = near  # the others were strays
         if self.placer:
             self._place(self.placer, step, array("f", values), time)
         elif step == self.length + 1:
@@ -179,9 +184,8 @@ class Run:
             placer.advance(time, step, row, self.length)
 
     def _conflict(self, step: int, cause: str) -> InputError:
-        """One contradiction is a bad message; a second, or a new step 1, is another run."""
-        self.conflicts += 1
-        self.reused = step == 1 or self.conflicts > 1
+        """One contradiction is a bad message; a second step's, or step 1's, is another run."""
+        self.reused, self.conflict = step == 1 or self.conflict not in (0, step), step
         return InputError(f"{cause}; {self._reuse()}" if self.reused else cause)
 
     def _reuse(self) -> str:

@@ -1,6 +1,7 @@
 """The public JSON messages: measurements and labels in; decisions and rejections out."""
 
 import base64
+import hashlib
 import math
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -121,11 +122,11 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
-def decision_message(
-    decision: Decision, decision_id: str, config_hash: str, measured: float, now: float
-) -> Outgoing:
+def decision_message(decision: Decision, config_hash: str, measured: float, now: float) -> Outgoing:
+    """`measured` is when the deciding measurement was sent, which tells runs with one id apart."""
+    name = f"{decision.run_id} {measured:.3f}".encode()
     body = {
-        "decision_id": decision_id,
+        "decision_id": hashlib.blake2b(name, digest_size=16).hexdigest(),
         **msgspec.to_builtins(decision),
         "config_hash": config_hash,
         "decided_at": timestamp(now),

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -38,6 +39,11 @@ class Sent(msgspec.Struct):
     label: str | None = None
 
 
+class Progress(msgspec.Struct):
+    format: Literal[1]
+    runs: dict[str, Sent]
+
+
 class Follower:
     def __init__(
         self, path: Path, config: Config, prefix: str = "", *, labels: bool = True
@@ -53,7 +59,7 @@ class Follower:
         self.sent: dict[str, Sent] = {}
         try:
             if self.progress.exists():
-                self.sent = msgspec.json.decode(self.progress.read_bytes(), type=dict[str, Sent])
+                self.sent = msgspec.json.decode(self.progress.read_bytes(), type=Progress).runs
         except (OSError, msgspec.DecodeError) as error:
             raise InputError(f"cannot read {self.progress}: {error}") from None
         self._stamp: object = None
@@ -78,7 +84,7 @@ class Follower:
             yield from self._news(example, recording.task.channels, quiet)
 
     def save(self) -> None:
-        write_atomically(self.progress, msgspec.json.encode(self.sent))
+        write_atomically(self.progress, msgspec.json.encode(Progress(1, self.sent)))
 
     def _read(self) -> Recording | None:
         config = replace(self.config, task=replace(self.config.task, max_steps=0))

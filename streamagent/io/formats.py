@@ -1,4 +1,7 @@
-"""What the internal topics hold. Each record is MessagePack and starts with its format version."""
+"""What the internal topics hold. Each record is MessagePack, after a byte with its format version.
+
+The models topic has parts of model files, which carry their own.
+"""
 
 import zlib
 from typing import Any, TypeVar
@@ -14,6 +17,7 @@ from streamagent.errors import InputError
 from streamagent.messages import Decision
 
 FORMAT = 1
+REUSED_KEY = b"\xff"  # ends a key; no id can, since it is not UTF-8
 T = TypeVar("T")
 
 
@@ -24,7 +28,7 @@ class Block(Struct, tag=True):
     values: bytes  # float32, step after step
     ahead: dict[int, bytes]
     final: int
-    conflicts: int
+    conflict: int
     reused: bool
     looked: int
     group: str | None
@@ -40,6 +44,15 @@ class Retired(Struct, tag=True):
     """Changelog: all that is left of a decided run, so that it is never decided again."""
 
     at: float
+    start: bytes  # its first few steps, which tell a repeat of it from another run
+    times: tuple[float, float] | None  # of its first and last reading, if they had times
+    reused: bool = False
+
+
+class Position(Struct, tag=True):
+    """Changelog: how far the input's partition has been read."""
+
+    offset: int
 
 
 class RunRecord(Struct):
@@ -58,6 +71,10 @@ class RunRecord(Struct):
         values = np.frombuffer(self.values, np.float32).reshape(-1, len(task.channels)).T
         run_id, unbiased = self.decision.run_id, self.decision.unbiased
         return Example(run_id, values, label, self.complete, group or self.group, unbiased)
+
+
+class Reused(Struct):
+    """Runs topic, under a run's id and `REUSED_KEY`: another run has since come under that id."""
 
 
 class Published(Struct, tag=True):

@@ -54,7 +54,9 @@ class History:
                     return  # the learner wrote this before it had read of the rollback
                 rollback = isinstance(event, formats.RolledBack)
                 self.held = rollback and event.by_person
-                kept = self.promotions[:-1] if rollback else self.promotions
+                kept = self.promotions
+                if rollback:  # it withdraws every version after its own
+                    kept = kept[: kept.index(event.version) if event.version in kept else -1]
                 self.promotions = [*(v for v in kept if v != event.version), event.version]
                 self.served.pop(event.version, None)
                 self.served[event.version] = None

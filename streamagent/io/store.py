@@ -28,6 +28,7 @@ CREATE TABLE labels (
     partition INTEGER NOT NULL
 );
 CREATE UNIQUE INDEX by_run ON labels (run_id, label);
+CREATE TABLE reused (run_id TEXT PRIMARY KEY, timestamp INTEGER NOT NULL);
 CREATE TABLE offsets (
     source TEXT, partition INTEGER, offset INTEGER NOT NULL, PRIMARY KEY (source, partition)
 );
@@ -104,6 +105,9 @@ class Store:
             self.db.execute(stale, (run_id, old[0] + retention))
         self.db.execute("REPLACE INTO runs VALUES (?, ?, ?)", (run_id, timestamp, record))
 
+    def put_reuse(self, run_id: str, timestamp: int) -> None:
+        self.db.execute("REPLACE INTO reused VALUES (?, ?)", (run_id, timestamp))
+
     def put_label(self, label: Label, timestamp: int, partition: int = 0) -> None:
         """Keeps labels of unknown classes too: they count once the class is configured.
 
@@ -111,7 +115,9 @@ class Store:
         """
         query = "SELECT max(timestamp) FROM labels WHERE run_id = ? AND partition = ?"
         (latest,) = self.db.execute(query, (label.run_id, partition)).fetchone()
-        row = label.run_id, label.label, label.group, max(timestamp, latest or 0), partition
+        groups = [label.group, *(row[1] for row in reversed(self._labels(label.run_id)))]
+        group = next(filter(None, groups), None)  # a correction need not repeat it
+        row = label.run_id, label.label, group, max(timestamp, latest or 0), partition
         self.db.execute("REPLACE INTO labels VALUES (?, ?, ?, ?, ?)", row)
 
     def _labels(self, run_id: str) -> list[tuple[str, str | None, int, int]]:
@@ -122,9 +128,13 @@ class Store:
     def joined(self, run_id: str) -> Joined | None:
         """The run with its latest label of a known class, if both have come."""
         known = [row for row in self._labels(run_id) if row[0] in self.config.task.classes]
-        query = "SELECT record FROM runs WHERE run_id = ?"
-        row = self.db.execute(query, (run_id,)).fetchone() if known else None
-        return Joined(_run(row[0]), Label(run_id, *known[-1][:2])) if row else None
+        query = """SELECT record, reused.timestamp >= runs.timestamp
+            FROM runs LEFT JOIN reused USING (run_id) WHERE run_id = ?"""
+        if not (known and (row := self.db.execute(query, (run_id,)).fetchone())):
+            return None
+        run = _run(row[0])
+        run.reused |= bool(row[1])
+        return Joined(run, Label(run_id, *known[-1][:2]))
 
     def all_joined(self) -> Iterator[Joined]:
         """In the order in which their labels came."""
@@ -162,6 +172,7 @@ class Store:
             gone = f"run_id IN (SELECT run_id FROM runs WHERE {old})"
             run(f"DELETE FROM labels WHERE {gone}", arguments)
             run(f"DELETE FROM runs WHERE {old}", arguments)
+            run(f"DELETE FROM reused WHERE {old}", arguments)
         return lost
 
     def close(self) -> None:

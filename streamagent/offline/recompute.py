@@ -13,7 +13,10 @@ from streamagent.messages import Decision, Reason
 
 
 def recompute(explained: dict[str, Any], model: Model) -> Decision | None:
-    """From the measurements up to the decision's step, and from where this model took over."""
+    """From the measurements up to the decision's step, and from where this model took over.
+
+    A rule that held an answer back may have been changed since, so it starts after those too.
+    """
     if "measurements" not in explained:
         raise InputError("the run's measurements are no longer kept")
     config, step = config_from(explained["configuration"]), explained["step"]
@@ -23,7 +26,8 @@ def recompute(explained: dict[str, Any], model: Model) -> Decision | None:
     run = Run.of(Example(explained["run_id"], values, complete=ended))
     run.reused = explained["reason"] == Reason.ID_REUSED
     own = [row["step"] for row in explained["trail"] if row["model_version"] == model.version]
-    run.looked = own[0] - 1 if own else step
+    held = [row["step"] for row in explained["trail"] if row["held_by"] and row["step"] < step]
+    run.looked = max([own[0] - 1, *held]) if own else step
     agent = Agent(config, model)
     agent.adopt(run)
     agent.decide()

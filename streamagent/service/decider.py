@@ -5,7 +5,6 @@ commits every changed run, the rejections and the input offsets. After a crash, 
 last checkpoint is read again: a decided run takes it as repeats, which change nothing.
 """
 
-import hashlib
 import time
 from collections.abc import Callable, Sequence
 
@@ -87,6 +86,7 @@ class Decider:
                     if needs_key and record.key is None:
                         raise InputError(UNKEYED)
                     if item.run_id in retired:
+                        self.outbox += self.ledger.note_reuse(item)
                         raise InputError(
                             f"the run {item.run_id!r} is over and has its decision:"
                             " a new run needs its own id"
@@ -110,7 +110,7 @@ class Decider:
         self.rejected += 1
         self.watch.rejected.append((time.time(), str(error)[:300]))
         if isinstance(item, Measurement) and (run := self.agent.runs.get(item.run_id)):
-            self.changed.add(run)  # it counts its conflicts
+            self.changed.add(run)  # it remembers a conflict
 
     def _keep_up(self, now: float) -> None:
         """Measures the lag. Silence counts only up to a moment whose input has all been read."""
@@ -160,7 +160,7 @@ class Decider:
             run.config_hash = self.config_hash
         decisions = [(run.decision, run) for run in decided if run.decision is not None]
         messages = [
-            codec.decision_message(d, _name(run), self.config_hash, measured.get(run, now), now)
+            codec.decision_message(d, self.config_hash, measured.get(run, now), now)
             for d, run in decisions
         ]
         saving = self.changed.union(decided) if checkpoint else set(decided)
@@ -181,9 +181,3 @@ class Decider:
             self.metrics.rejections.inc(self.rejected)
             self.metrics.after_stop.inc(self.after_stop)
             self.accepted = self.rejected = self.after_stop = 0
-
-
-def _name(run: Run) -> str:
-    """The decision's id. It is the same when an aborted transaction is tried again."""
-    start = run.prefix[: run.channels].tobytes()
-    return hashlib.blake2b(run.run_id.encode() + start, digest_size=16).hexdigest()

@@ -15,7 +15,7 @@ from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.io import codec, mapping
 from streamagent.io.bus import DAY, Bus, Outgoing, Record, Topic, Writer
-from streamagent.io.formats import RunRecord, unpack
+from streamagent.io.formats import REUSED_KEY, Reused, RunRecord, unpack
 from streamagent.io.store import Joined, Store
 from streamagent.messages import Label
 from streamagent.service.status import LearnerStatus
@@ -102,7 +102,10 @@ class Intake:
         store, touched = self.store, {label.run_id for label, _ in labels}
         with store.transaction():
             for record, value in _readable(runs):
-                store.put_run(_run_id(record), record.timestamp, value)
+                if _tells_reuse(record):
+                    store.put_reuse(_run_id(record), record.timestamp)
+                else:
+                    store.put_run(_run_id(record), record.timestamp, value)
                 touched.add(_run_id(record))
             for label, record in labels:
                 store.put_label(label, record.timestamp, record.partition)
@@ -142,14 +145,18 @@ class Intake:
 
 
 def _run_id(record: Record) -> str:
-    return (record.key or b"").decode(errors="replace")
+    return (record.key or b"").removesuffix(REUSED_KEY).decode(errors="replace")
+
+
+def _tells_reuse(record: Record) -> bool:
+    return (record.key or b"").endswith(REUSED_KEY)
 
 
 def _readable(runs: Sequence[Record]) -> Iterator[tuple[Record, bytes]]:
     """A bad record in the store would pass for damage, and come back with each rebuild."""
     for record in runs:
         try:
-            unpack(value := record.value or b"", RunRecord)
+            unpack(value := record.value or b"", Reused if _tells_reuse(record) else RunRecord)
         except InputError as error:
             log.error("skipped a run record", cause=str(error), offset=record.offset)
         else:

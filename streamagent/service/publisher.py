@@ -1,4 +1,4 @@
-"""Runs learning rounds against the live model, and puts their outcome on the bus."""
+"""Finds the models that a learning round must beat, and puts its outcome on the bus."""
 
 import time
 from contextlib import suppress

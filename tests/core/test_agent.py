@@ -119,6 +119,28 @@ def test_an_absent_step_is_waited_for_and_then_counts_as_missing(config, runs):
     assert run.length == 18  # the stray step 71 is not skipped to
 
 
+def test_a_long_gap_is_skipped_once_the_run_plainly_goes_on(config, runs):
+    agent, stream = Agent(config), measurements(runs[0])
+    assert follow(agent, stream[:60] + stream[72:]) == []
+    agent.tend(agent.runs[runs[0].run_id], now=31)
+    assert [run.decision.step for run in agent.decide()] == [77]
+
+
+def test_a_stray_step_does_not_hide_the_true_end(config, runs):
+    stream = measurements(runs[0])
+    sent = [*stream[:4], stream[76], *stream[4:14], stream[14]._replace(last=True)]
+    assert [decision.step for decision in follow(Agent(config), sent)] == [15]
+
+
+def test_one_bad_message_is_no_new_run_however_often_it_comes(config, model, runs):
+    agent, stream = Agent(config, model), measurements(runs[0])
+    decisions = follow(agent, stream[:5])
+    for _ in range(3):
+        with pytest.raises(InputError, match=r"with other values$"):
+            agent.observe(stream[2]._replace(values=[0.0] * 5))
+    assert decisions + follow(agent, stream[5:]) == decide_all(config, model, runs[:1])
+
+
 def test_a_silent_run_times_out_once(config, model, runs):
     agent = Agent(replace(config, stream=Stream(timeout_seconds=100)), model)
     run = agent.observe(measurements(runs[0])[0], now=1_000)

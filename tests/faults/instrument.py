@@ -1,5 +1,6 @@
 """An instrument that keeps sending through every fault, as a careful client would."""
 
+import os
 import random
 import threading
 import time
@@ -15,7 +16,8 @@ from streamagent.messages import Label
 from streamagent.offline.simulate import TASK, simulated_runs
 
 AT_ONCE = 40  # runs
-BATCH = 25  # messages, eight times a second
+LONG = os.environ.get("FAULTS") == "long"
+BATCH = 150 if LONG else 25  # messages, eight times a second
 
 
 def untidy(run, chance):

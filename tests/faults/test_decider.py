@@ -4,7 +4,7 @@ import json
 import random
 import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,11 +17,14 @@ from streamagent.core.agent import decide_all
 from streamagent.io.bus import DAY, Topic
 from streamagent.io.connect import connect
 from streamagent.io.feed import interleave, measurement_at
+from streamagent.io.store import Store
 from streamagent.offline.simulate import TASK
 from streamagent.service.decider import Decider
+from streamagent.service.intake import Intake
 from streamagent.service.ledger import Ledger
 from streamagent.service.metrics import DeciderMetrics, Metrics
 from streamagent.service.setup import Setup, Watch
+from streamagent.service.status import LearnerStatus
 
 
 class Bench:
@@ -144,6 +147,24 @@ def test_a_run_may_last_days_and_all_of_it_is_forgotten_in_the_end(
         bench.step()
         assert not bench.decider.ledger.retired and list(bench.claim.restore()) == []
         assert bench.read() == bench.read(Topic.RUNS) == bench.read(Topic.MEASUREMENTS) == []
+
+
+def test_the_next_plates_label_is_not_taken_for_the_last_plates(config, runs, monkeypatch):
+    clock, old, new = Clock(monkeypatch), runs[0], replace(runs[1], run_id=runs[0].run_id)
+    with bench_for(config, None) as bench, ExitStack() as stack:
+        store = stack.enter_context(closing(Store(bench.setup.config)))
+        writer = stack.enter_context(closing(bench.bus.writer()))
+        intake = Intake(bench.bus, writer, store, LearnerStatus(), stack)
+        for run, distrusted in (old, False), (old, False), (new, True):
+            bench.send(interleave([run], TASK.channels, labels=True))
+            bench.step()
+            intake.poll()
+            assert store.joined(old.run_id).run.reused == distrusted
+            clock.ahead += 700
+            bench.step()
+            bench.restart()
+            assert old.run_id in bench.decider.ledger.retired
+        assert len(bench.read()) == 1
 
 
 def test_a_run_stays_gone_if_compaction_takes_its_marker_during_a_restore(config, runs):

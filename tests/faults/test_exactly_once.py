@@ -17,10 +17,9 @@ from streamagent.io.bus import Topic
 from streamagent.io.store import Store
 from streamagent.offline.simulate import TASK
 from tests.faults.cluster import POINTS, Cluster, spring, start
-from tests.faults.instrument import Instrument
+from tests.faults.instrument import LONG, Instrument
 from tests.support import Broker, Lab, cli, eventually, kcat, write_runs
 
-LONG = os.environ.get("FAULTS") == "long"
 SEED = int(os.environ.get("FAULT_SEED", "0"))
 RUNS = 2_000 if LONG else 100
 pytestmark = pytest.mark.timeout(3_600 if LONG else 900)

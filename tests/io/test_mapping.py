@@ -157,7 +157,7 @@ def test_a_restart_that_replays_input_gives_the_same_run(merge, unchanged):
         stream = Stream(TELEGRAF, merge=merge, unchanged=unchanged).send(*messages[:saved])
         stream.restart().send(*messages[checkpoint:])
         assert stream.steps(waited=True) == clean.steps(waited=True)
-        assert stream.runs["p7/A1"].conflicts == 0
+        assert stream.runs["p7/A1"].conflict == 0
         assert all("settled" in cause for cause in stream.rejected)  # a number after a null
 
 

@@ -38,6 +38,13 @@ def test_a_correction_wins_though_its_senders_clock_is_behind(store, records):
     assert store.joined("a").label.label == "resistant"
 
 
+def test_a_correction_need_not_repeat_the_group(store, records):
+    store.put_run("a", 0, records[0])
+    for label in Label("a", "sterile", "plate"), Label("a", "sterile"), Label("a", "resistant"):
+        store.put_label(label, 0)
+        assert store.joined("a").label == label._replace(group="plate")
+
+
 def test_a_label_weeks_late_meets_its_run(store, records):
     store.put_run("a", 0, records[0])
     assert store.expire((60 - 90) * DAYS, [], 10) == 0

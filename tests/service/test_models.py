@@ -31,6 +31,14 @@ def test_a_persons_rollback_sticks_until_it_is_released():
     assert history.before == 1
 
 
+def test_a_second_rollback_goes_further_back():
+    history = History()
+    for version in range(1, 6):
+        history.apply(Promoted(0, version, by_person=False))
+    history.apply(RolledBack(0, 2, by_person=True))
+    assert (history.live, history.before) == (2, 1)
+
+
 def test_manual_promotion_rollback_export_and_audit(lab, runs, tmp_path):
     lab.settings |= COLD | {"learning.promotion": "manual", "learning.updates": 200}
     service = lab.start()

@@ -15,6 +15,7 @@ from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, 
 
 from streamagent.errors import InputError
 from streamagent.io.bus import BusError, Offsets, Outgoing, ReassignedError, Record, Topic
+from streamagent.io.formats import Position, pack, unpack
 from streamagent.io.kafka.clients import SESSION_MS, STALL_SECONDS, bus_errors
 from streamagent.io.kafka.records import (
     CLOSE_MS,
@@ -120,7 +121,7 @@ class KafkaClaim:
             with closing(KafkaReader(self.topics, logs, {})) as changelog:
                 for record in changelog.drain():
                     if record.key == OFFSET_KEY:
-                        self.logged[record.partition] = int(record.value or 0)
+                        self.logged[record.partition] = unpack(record.value or b"", Position).offset
                     else:
                         yield record
 
@@ -142,7 +143,7 @@ class KafkaClaim:
     def commit(self, messages: Sequence[Outgoing], *, checkpoint: bool) -> None:
         reached = self.positions() if checkpoint else self.checkpoint
         moved = [
-            Outgoing(Topic.STATE, OFFSET_KEY, b"%d" % offset, partition)
+            Outgoing(Topic.STATE, OFFSET_KEY, pack(Position(offset)), partition)
             for partition, offset in reached.items()
             if offset != self.logged.get(partition)
         ]

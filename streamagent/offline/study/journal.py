@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -12,6 +13,7 @@ from streamagent.offline.study.trainer import Check
 
 
 class _Contents(msgspec.Struct):
+    format: Literal[1]
     fingerprint: str
     trials: list[tuple[Trial, list[Check]]]
 
@@ -35,7 +37,7 @@ class Journal:
 
     def add(self, trial: Trial, checks: list[Check]) -> None:
         self.done[trial] = checks
-        contents = _Contents(self.fingerprint, list(self.done.items()))
+        contents = _Contents(1, self.fingerprint, list(self.done.items()))
         write_atomically(self.path, msgspec.json.encode(contents))
 
 
