@@ -60,10 +60,11 @@ class EarlyClassifier:
     def fit(self, X: Runs, y: Iterable[object], groups: Iterable[object] | None = None) -> Self:
         """Learns afresh from runs x channels x steps, or from a list of runs of any lengths.
 
-        Labels become text. Runs of one group, such as replicates, are held out together.
+        Labels become text; a run with None or NaN is left out. Runs of one group, such as
+        replicates, are held out together.
         """
-        runs, labels = _arrays(X), [None if label is None else str(label) for label in y]
-        names = [None] * len(runs) if groups is None else [str(group) for group in groups]
+        runs, labels = _arrays(X), list(map(_name, y))
+        names = [None] * len(runs) if groups is None else list(map(_name, groups))
         if not len(runs) == len(labels) == len(names) > 0:
             raise InputError(f"{len(runs)} runs, {len(labels)} labels and {len(names)} groups")
         found = Task(
@@ -132,14 +133,14 @@ class EarlyClassifier:
         model = self._trained()
         if self._coach:
             model = replace(model, examples=self._coach.learner.examples())
-        save_model(model, Path(path))
+        save_model(replace(model, policy=self.config.policy), Path(path))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **settings: Any) -> Self:
-        """Opens a model file. `reward` defaults to the one that the model was trained for."""
+        """Opens a model file. `reward` and `policy` default to those that it was saved with."""
         model = load_model(Path(path))
         self = cls()
-        self._given = config_for(model.reward, settings)
+        self._given = config_for(model.reward, model.policy, settings)
         self.config = self._given.for_task(model.task, model.interval)
         self._start(model)
         return self
@@ -170,6 +171,11 @@ class EarlyClassifier:
         if self._coach.due():
             self._models.round(self._coach)
         self._agent.use(self.config, self._models.live, recovering=self._coach.recovering)
+
+
+def _name(value: object) -> str | None:
+    absent = value is None or (isinstance(value, float | np.floating) and np.isnan(value))
+    return None if absent or str(value) == "<NA>" else str(value)  # the last is pandas' own
 
 
 def _floats(values: object) -> NDArray[np.float64]:

@@ -17,6 +17,37 @@ def test_fit_save_and_load_on_arrays(runs, tmp_path):
     assert loaded.config.reward.delay_cost == 0.1
 
 
+def slopes(seed, count=60):
+    y = np.arange(count) % 2
+    noise = np.random.default_rng(seed).normal(size=(count, 1, 12))
+    return (y[:, None, None] - 0.5) * np.arange(12) + noise, y
+
+
+def test_a_saved_model_keeps_its_safety_rules(tmp_path):
+    X, y = slopes(0)
+    EarlyClassifier(policy={"min_step": 9}).fit(X, y).save(tmp_path / "model")
+    kept, dropped = (
+        EarlyClassifier.load(tmp_path / "model", policy=p) for p in ({}, {"min_step": 1})
+    )
+    assert min(d.step for d in dropped.decide(X)) < 9 == min(d.step for d in kept.decide(X))
+
+
+def test_a_group_that_is_a_whole_class_is_not_held_out_and_nan_is_no_label():
+    (X, y), (test, truth) = slopes(0), slopes(1)
+    with pytest.warns(UserWarning, match="left out: 2"), pytest.warns(match="one group"):
+        classifier = EarlyClassifier().fit(X, [np.nan, None, *y[2:]], groups=y)
+    assert classifier.config.task.classes == ("0", "1")
+    assert (classifier.predict(test) == truth.astype(str)).mean() > 0.9
+
+
+def test_a_channel_that_one_plate_shares_does_not_sway_the_next_plate():
+    (X, y), (test, _) = slopes(0), slopes(1)
+    first, second = np.random.default_rng(0).normal(37, 0.1, (2, 1, 1, 12)).repeat(60, 1)
+    classifier = EarlyClassifier(policy={"guard": False}).fit(np.hstack([X, first]), y)
+    same, other = (classifier.decide(np.hstack([test, shared])) for shared in (first, second))
+    assert same == other and np.mean([decision.step for decision in other]) < 8
+
+
 def test_it_learns_online_from_nothing(runs):
     classifier, decisions = EarlyClassifier(task=asdict(TASK), learning={"updates": 200}), []
     for run in runs[:60]:

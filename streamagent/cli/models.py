@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -32,9 +33,11 @@ def _record(registry: Registry, event: Event) -> None:
         writer.write([event_message(event)])
 
 
-def _check_usable(config: Config, registry: Registry, version: int) -> None:
-    if not (version == INITIAL and config.model.initial):
+def _check_usable(registry: Registry, version: int) -> None:
+    if version != INITIAL:
         registry.fetch(version)
+    elif not registry.history.has_initial:
+        raise InputError("version 0 is model.initial, and the service was started without one")
 
 
 @app.command("list")
@@ -44,7 +47,7 @@ def list_versions(file: ConfigFile = None, overrides: Overrides = None) -> None:
     with _registry(config) as registry:
         history = registry.history
     print("version  published                  runs    cost  live cost  state")
-    if config.model.initial:
+    if history.has_initial:
         print(f"{INITIAL:7}  {'model.initial':51}  {'was live' if history.live else 'live'}")
     for version, about in history.versions.items():
         state = "passed" if about.passed else "failed the gate"
@@ -73,7 +76,7 @@ def promote(
             if not (passed := [v for v, p in registry.history.versions.items() if p.passed]):
                 raise InputError("no stored version has passed the gate: name one")
             version = passed[-1]
-        _check_usable(config, registry, version)
+        _check_usable(registry, version)
         _record(registry, Promoted(time.time(), version, by_person=True))
     print(f"Version {version} is live.")
 
@@ -89,9 +92,9 @@ def rollback(
     with _registry(config) as registry:
         if version is None:
             version = registry.history.before
-            if version is None or (version == INITIAL and not config.model.initial):
+            if version is None or (version == INITIAL and not registry.history.has_initial):
                 raise InputError("there is no earlier live version to go back to")
-        _check_usable(config, registry, version)
+        _check_usable(registry, version)
         _record(registry, RolledBack(time.time(), version, by_person=True))
     print(f"Version {version} is live, and stays until `models promote` or `models release`.")
 
@@ -118,10 +121,10 @@ def export(
     config = load_config(file, overrides)
     with _registry(config) as registry:
         if version is None:
-            if registry.history.live is None and not config.model.initial:
+            if registry.history.live is None and not registry.history.has_initial:
                 raise InputError("no model is live yet")
             version = registry.history.live or INITIAL
-        save_model(load_version(config, registry, version), output)
+        save_model(replace(load_version(config, registry, version), policy=config.policy), output)
     print(f"Saved version {version} as {output}")
 
 

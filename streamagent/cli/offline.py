@@ -47,7 +47,7 @@ def train(data: Data, output: Output, file: ConfigFile = None, overrides: Overri
 
     with progress_bar("Training", 1) as advance:
         model = Learner(config).fit(examples, advance)
-    save_model(model, output)
+    save_model(replace(model, policy=config.policy), output)
     task = config.task
     print(
         f"Saved {output}: {len(examples)} runs, {len(task.channels)} channels,"
@@ -83,7 +83,7 @@ def replay(
             if (count % window == 0 or count == len(examples)) and (recent := score.summary()):
                 print(curve_row(count, decision.model_version, recent), flush=True)
             advance(1)
-        save_model(session.finish(), output)
+        save_model(replace(session.finish(), policy=config.policy), output)
 
 
 def predict(
@@ -141,7 +141,7 @@ def _model_and_runs(
     from streamagent.io.recordings import read_recording
 
     settings, model = read_settings(file, overrides), load_model(model_file)
-    config = config_for(model.reward, settings).for_task(model.task, model.interval)
+    config = config_for(model.reward, model.policy, settings).for_task(model.task, model.interval)
     if config.reward != model.reward:
         log.warning("the model decides by the costs that it was trained for, not by `reward`")
     return config, model, read_recording(data, config).examples

@@ -84,12 +84,19 @@ def _show(records: Iterable[Record]) -> None:
 
 
 def _verify(bus: Bus, config: Config, explained: dict[str, Any]) -> bool:
+    from streamagent.io.model_file import sha256
     from streamagent.io.versions import load_version
     from streamagent.offline.recompute import recompute
 
     if (version := explained["model_version"]) is None:
         raise InputError("no model took part in this decision")
     with closing(Registry(bus)) as registry:
-        again = recompute(explained, load_version(config, registry, version))
+        model = load_version(config, registry, version)
+    path, used = config.model.initial, explained.get("model_sha256")
+    if path and used and sha256(path) != used:
+        raise InputError(
+            f"{path} is not the model that made this decision, whose SHA-256 is {used}"
+        )
+    again = recompute(explained, model)
     keys = ("label", "step", "reason")
     return again is not None and all(getattr(again, key) == explained[key] for key in keys)

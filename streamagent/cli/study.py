@@ -43,6 +43,11 @@ def study(
     plan = Plan(config, trainings, checks, interval)
     parts = split(runs, test_runs, config.learning.seed)
     journal, trainer = Journal(output / "trials.json", plan, parts), Trainer(plan, parts)
+    if pick and journal.done and journal.done.keys() != set(plan.trials()):
+        raise InputError(
+            f"the study in {output} is unfinished or has other --trainings, so its points would"
+            " change: give --pick with the options that printed them"
+        )
     with progress_bar("Studying", len(plan.trials())) as advance:
         for trial in plan.trials():
             if trial not in journal.done:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from streamagent.config import Task
-from streamagent.core.runs import Example
+from streamagent.core.runs import Example, usable_groups
 
 
 def decision_points(max_steps: int, count: int) -> tuple[int, ...]:
@@ -57,7 +57,8 @@ class Batch:
         )
         labels = [task.classes.index(str(example.label)) for example in examples]
         numbers: dict[str | int, int] = {}
-        groups = [numbers.setdefault(e.group or i, len(numbers)) for i, e in enumerate(examples)]
+        names = (group or i for i, group in enumerate(usable_groups(examples)))
+        groups = [numbers.setdefault(name, len(numbers)) for name in names]
         steps = np.minimum(points, lengths[:, None])
         columns = (values, lengths, labels, groups, complete, reach, steps)
         return cls(points, len(task.classes), *(torch.as_tensor(c, device=device) for c in columns))

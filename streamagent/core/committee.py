@@ -6,7 +6,7 @@ sets the probabilities' sharpness and the patience, and is what the gate judges.
 """
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from torch.nn.functional import pad
 from streamagent.config import Config
 from streamagent.core import ddqn
 from streamagent.core.cnn import Cnn, Committee, dilations
-from streamagent.core.runs import SEEDED, Example
+from streamagent.core.runs import SEEDED, Example, usable_groups
 
 RUNS_PER_UPDATE = 24
 DECAY = 0.3  # of the weights
@@ -45,12 +45,13 @@ def new(config: Config, errors: Tensor) -> Committee:
         return Committee(errors, len(task.channels), model.width, spacing, model.members)
 
 
-def folds(examples: Iterable[Example], members: int) -> Tensor:
+def folds(examples: Sequence[Example], members: int) -> Tensor:
     """The member that each run is kept from. It depends on a name alone, so it lasts over rounds.
 
     A lone network, as in a study, learns from every run.
     """
-    names = ((example.group or example.run_id.lstrip(SEEDED)).encode() for example in examples)
+    pairs = zip(usable_groups(examples), examples, strict=True)
+    names = ((group or example.run_id.lstrip(SEEDED)).encode() for group, example in pairs)
     return torch.tensor([zlib.crc32(name) % members if members > 1 else -1 for name in names])
 
 

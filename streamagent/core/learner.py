@@ -248,4 +248,5 @@ class Learner:
         return torch.lerp(log_probabilities.exp() @ errors, errors[batch.labels, None], REALISED)
 
     def _folds(self) -> Tensor:
-        return committee.folds(self.memory.runs.values(), self.config.model.members).to(self.device)
+        runs = list(self.memory.runs.values())
+        return committee.folds(runs, self.config.model.members).to(self.device)

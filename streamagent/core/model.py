@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from streamagent.config import Reward, Task
+from streamagent.config import Policy, Reward, Task
 from streamagent.core import cnn, guard, kernels, stopping
 from streamagent.core.runs import Example
 
@@ -32,6 +32,7 @@ class Model:
     points: tuple[int, ...]
     tensors: dict[str, Tensor] = field(repr=False)
     interval: float | None = None  # seconds a step, if its runs were placed by time
+    policy: Policy = field(default_factory=Policy)  # that its file was saved under
     version: int = 0  # the learner numbers its models from 1
     examples: Sequence[Example] = field(default=(), repr=False)  # to go on learning from
     # The class and step that each training run gets without its own label, by `Example.key`

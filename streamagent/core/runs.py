@@ -6,6 +6,8 @@ A run's prefix only ever grows, and a step in it never changes.
 import hashlib
 import math
 from array import array
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +38,15 @@ class Example:
         """Names the run however long its tail, and apart from others that had the same id."""
         name = self.run_id.lstrip(SEEDED).encode() + self.values[:, :1].tobytes()
         return int.from_bytes(hashlib.blake2b(name, digest_size=6).digest())
+
+
+def usable_groups(examples: Sequence[Example]) -> list[str | None]:
+    """Each run's group, unless holding that out would leave next to nothing of the run's class."""
+    classes = Counter(example.label for example in examples)
+    cells = Counter((example.group, example.label) for example in examples)
+    return [
+        e.group if cells[e.group, e.label] <= 0.8 * classes[e.label] else None for e in examples
+    ]
 
 
 @dataclass(slots=True, eq=False)

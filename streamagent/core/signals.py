@@ -33,6 +33,9 @@ class Scales(NamedTuple):
         found = torch.from_numpy(envelope(traits.lowest, traits.highest)).nan_to_num(0.0)
         low, high = found[..., None].to(values.device)
         low, high = 2 * low - high, 2 * high - low
+        # A channel that all runs share, like one plate's temperature, can only mislead: pin it.
+        differs = ((values - values.nanmedian(0).values).abs() > 0).any(2).any(0)
+        high = torch.where(differs[:, None], high, low)
         values = values.clamp(low, high)
         mean = values.double().nanmean((0, 2)).nan_to_num(0.0)[:, None]
         scale = (values - mean).square().nanmean((0, 2)).sqrt()[:, None]

@@ -14,7 +14,7 @@ from streamagent.errors import InputError
 from streamagent.io import codec, mapping
 from streamagent.io.bus import Bus, Record, Topic
 from streamagent.io.formats import Configured, Event, RunRecord, unpack
-from streamagent.io.registry import Registry
+from streamagent.io.registry import INITIAL, Registry
 
 
 def explain(bus: Bus, config: Config, run_id: str) -> dict[str, Any]:
@@ -26,9 +26,15 @@ def explain(bus: Bus, config: Config, run_id: str) -> dict[str, Any]:
         raise InputError(f"there is no decision for the run {run_id!r}")
     found: dict[str, Any] = msgspec.json.decode(published[-1])
     with closing(Registry(bus)) as registry:
-        configured = (e for e in registry.history.events if isinstance(e, Configured))
-        settings = {event.config_hash: event.settings for event in configured}
-    found["configuration"] = settings.get(found["config_hash"])
+        configured = [
+            event
+            for event in registry.history.events
+            if isinstance(event, Configured) and event.config_hash == found["config_hash"]
+        ]
+    found["configuration"] = configured[-1].settings if configured else None
+    earlier = [event for event in configured if codec.timestamp(event.at) <= found["decided_at"]]
+    if earlier and found["model_version"] == INITIAL:
+        found["model_sha256"] = earlier[-1].initial_sha256
     if recorded and found["configuration"]:
         run: RunRecord = unpack(recorded[-1], RunRecord)
         task = Task(**found["configuration"]["task"])

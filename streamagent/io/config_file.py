@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
-from streamagent.config import Config, Reward
+from streamagent.config import Config, Policy, Reward
 from streamagent.errors import InputError
 from streamagent.io.mapping import compile_paths
 
@@ -68,10 +68,11 @@ def config_from(settings: Mapping[str, Any]) -> Config:
     return config
 
 
-def config_for(trained: Reward, settings: Mapping[str, Any]) -> Config:
-    """With each key of `reward` that is not set taken from a model's."""
-    config_from(settings)  # so that a `reward` of the wrong shape is named
-    return config_from({**settings, "reward": asdict(trained) | (settings.get("reward") or {})})
+def config_for(reward: Reward, policy: Policy, settings: Mapping[str, Any]) -> Config:
+    """With each key of `reward` and `policy` that is not set taken from a model's."""
+    config_from(settings)  # so that a section of the wrong shape is named
+    saved = {"reward": asdict(reward), "policy": asdict(policy)}
+    return config_from({**settings, **{k: v | (settings.get(k) or {}) for k, v in saved.items()}})
 
 
 def schema() -> dict[str, Any]:
@@ -114,6 +115,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
         message = "unknown key; " + (f"did you mean {close[0]}?" if close else f"known: {known}")
     elif problem["type"] == "dataclass_type":
         message = "must hold keys and values"
+    elif path == ["learning", "device"]:
+        message = "must be auto, cpu, cuda or cuda:N"
     elif problem["type"] == "tuple_type":
         message = "must be a list, as in [a, b]"
     return f"{'.'.join(path)}: {message}"

@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
+import structlog
+
 from streamagent.config import Config
 from streamagent.io.bus import DAY, BusError, Offsets, Outgoing, Record, Topic, keeping
 from streamagent.io.sqlite import explain, open_database, transaction
@@ -54,6 +56,8 @@ class EmbeddedBus:
             return open_database(self.config.state_dir / "log.sqlite", SCHEMA, FORMAT)
 
     def create_topics(self) -> None:
+        if not (folder := self.config.state_dir).exists():  # perhaps not the service's
+            structlog.get_logger().info("starting a new embedded log", folder=str(folder.resolve()))
         self.open().close()
 
     def reader(self, topic: Topic, start: Offsets | None = None) -> "_Reader":

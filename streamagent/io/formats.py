@@ -129,6 +129,7 @@ class Configured(Struct, tag=True):
     config_hash: str
     settings: dict[str, Any]
     error: str
+    initial_sha256: str | None  # of the file in `model.initial`
 
 
 class LearnerStarted(Struct, tag=True):

@@ -11,7 +11,7 @@ import torch
 from msgspec.structs import asdict
 from safetensors import SafetensorError
 
-from streamagent.config import Reward, Task
+from streamagent.config import Policy, Reward, Task
 from streamagent.core.model import Model
 from streamagent.core.runs import Example
 from streamagent.errors import InputError
@@ -26,6 +26,7 @@ class _Description(msgspec.Struct):
     reward: Reward
     points: tuple[int, ...]
     interval: float | None
+    policy: Policy
     version: int
     examples: list[tuple[str, int, str | None, bool, str | None, bool]]  # id, steps, label, ...
     held_out: dict[int, tuple[int, int]]
@@ -39,9 +40,8 @@ def to_bytes(model: Model) -> bytes:
         for e in model.examples
     ]
     results = dict(model.held_out), model.error, {k: list(v) for k, v in model.margins.items()}
-    description = _Description(
-        model.task, model.reward, model.points, model.interval, model.version, runs, *results
-    )
+    settings = model.task, model.reward, model.points, model.interval, model.policy
+    description = _Description(*settings, model.version, runs, *results)
     text = msgspec.json.encode(description).decode()
     tensors = dict(model.tensors)
     if runs:
@@ -81,6 +81,10 @@ def load_model(path: Path) -> Model:
         return from_bytes(path.read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"cannot read the model {path}: {error.strerror}") from None
+
+
+def sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _checksum(text: str, tensors: dict[str, torch.Tensor]) -> str:

@@ -31,6 +31,7 @@ class History:
     held: bool = False  # after a person's rollback, only a person changes the live version
     recovering: bool = False  # from drift
     learner: str = ""
+    has_initial: bool = False  # the process that started or reloaded last has `model.initial`
 
     @property
     def live(self) -> int | None:
@@ -64,6 +65,8 @@ class History:
                 self.held = False
             case formats.Drift():
                 self.recovering = event.recovering
+            case formats.Configured():
+                self.has_initial = event.initial_sha256 is not None
             case formats.LearnerStarted():
                 self.learner = event.name
         self.events.append(event)
@@ -106,7 +109,7 @@ class Registry:
     def fetch(self, version: int) -> bytes:
         """A version's model file."""
         if version == INITIAL:
-            raise InputError("model version 0 is the file in model.initial, which is not set")
+            raise InputError("model version 0 is a file: give its path in model.initial")
         if (published := self.history.versions.get(version)) is None:
             raise InputError(f"model version {version} does not exist, or is no longer kept")
         keys = [_part(version, i, None).key for i in range(published.parts)]

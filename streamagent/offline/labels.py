@@ -1,14 +1,11 @@
 """Picks out the recorded runs that can be learned from or scored."""
 
+import warnings
 from collections.abc import Sequence
 
-import structlog
-
 from streamagent.config import Task
-from streamagent.core.runs import Example
+from streamagent.core.runs import Example, usable_groups
 from streamagent.errors import InputError
-
-log = structlog.get_logger()
 
 
 def labelled(examples: Sequence[Example], task: Task) -> list[Example]:
@@ -17,7 +14,16 @@ def labelled(examples: Sequence[Example], task: Task) -> list[Example]:
     if not found:
         raise InputError("no run has a label")
     if len(found) < len(examples):
-        log.warning("runs without a label are left out", count=len(examples) - len(found))
+        warnings.warn(
+            f"runs without a label are left out: {len(examples) - len(found)}", stacklevel=3
+        )
+    pairs = zip(found, usable_groups(found), strict=True)
+    if classes := sorted({str(run.label) for run, group in pairs if run.group != group}):
+        warnings.warn(
+            f"nearly all runs of {classes} are in one group each, which cannot be held out:"
+            " the model may take that group's quirks for the class",
+            stacklevel=3,
+        )
     for example in found:
         if example.label not in task.classes:
             raise InputError(

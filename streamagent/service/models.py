@@ -6,6 +6,7 @@ from threading import Event
 
 import structlog
 
+from streamagent.config import Policy
 from streamagent.core.model import Model
 from streamagent.errors import InputError
 from streamagent.io import model_file
@@ -31,6 +32,11 @@ class LiveModel:
         self._initial = None
         if path := settings.config.model.initial:
             self._initial = replace(model_file.load_model(path), version=INITIAL, examples=())
+            settings.initial_sha256 = model_file.sha256(path)
+            if self._initial.policy not in (Policy(), settings.config.policy):
+                log.warning(
+                    "model.initial was saved under another `policy`; the configuration's applies"
+                )
 
     def follow(self, stop: Event) -> None:
         """Runs until `stop` is set or the bus fails."""

@@ -26,6 +26,7 @@ class Reloader:
     def __init__(self, path: Path | None, overrides: Sequence[str] | None) -> None:
         self.path, self.overrides = path, overrides
         self.error = ""  # why the last reload failed
+        self.initial_sha256: str | None = None
         self.requested = False  # a signal handler may set this
         self.events: SimpleQueue[Configured] = SimpleQueue()  # for the audit trail
         self._content = self._read()  # first, so that a save just now is not missed
@@ -66,7 +67,8 @@ class Reloader:
 
     def _record(self) -> None:
         config = self.config
-        self.events.put(Configured(time.time(), config.digest(), config.audited(), self.error))
+        about = config.digest(), config.audited(), self.error, self.initial_sha256
+        self.events.put(Configured(time.time(), *about))
 
     def _read(self) -> bytes | None:
         try:

@@ -53,6 +53,8 @@ def test_a_picked_model_does_what_its_point_showed(study, tmp_path, network):
 
 def test_an_interrupted_study_goes_on_to_the_same_report(study, tmp_path, monkeypatch):
     whole = study()
+    with pytest.raises(InputError, match="points would change"):
+        study("--trainings", 3, "--pick", 1)
     page, journal = (tmp_path / "report.html").read_text(), tmp_path / "trials.json"
     assert page.count('<img src="data:') == 9 and "http" not in page
     assert "<b>low" not in page
@@ -60,7 +62,7 @@ def test_an_interrupted_study_goes_on_to_the_same_report(study, tmp_path, monkey
     journal.write_text(json.dumps(finished | {"trials": finished["trials"][:-3]}))
     ran, run = [], Trainer.run
     monkeypatch.setattr(Trainer, "run", lambda self, trial: ran.append(trial) or run(self, trial))
-    assert whole.startswith(study("--pick", 1).split("Saved")[0])
+    assert study() == whole
     assert len(ran) == 3 and json.loads(journal.read_text()) == finished
 
     with pytest.raises(InputError, match="other data or settings"):

@@ -1,11 +1,12 @@
 """Model versions and the audit trail, on a running service."""
 
 import json
+from dataclasses import replace
 
 from streamagent.io.codec import label_message
 from streamagent.io.feed import interleave
 from streamagent.io.formats import Promoted, Published, Released, RolledBack
-from streamagent.io.model_file import load_model
+from streamagent.io.model_file import load_model, save_model
 from streamagent.io.registry import History
 from streamagent.messages import Label
 from streamagent.offline.simulate import TASK
@@ -78,6 +79,18 @@ def test_manual_promotion_rollback_export_and_audit(lab, runs, tmp_path):
     assert (last["step"], last["model_version"]) == (decision["step"], 1)
     events = [json.loads(line)["type"] for line in lab.cli("models", "history").stdout.splitlines()]
     assert events.count("Promoted") == 2 and {"Configured", "RolledBack"} < set(events)
+
+
+def test_the_audit_notices_that_the_initial_model_was_replaced(embedded, model, runs, tmp_path):
+    save_model(model, path := tmp_path / "initial")
+    embedded.settings |= {"model.initial": str(path), "learning.enabled": False}
+    embedded.start()
+    embedded.send(interleave(runs[:1], TASK.channels, labels=False))
+    embedded.decisions(1)
+    verify = "decisions", "--run", runs[0].run_id, "--verify"
+    assert json.loads(embedded.cli(*verify).stdout)["verified"]
+    save_model(replace(model, error=0.5), path)
+    assert "is not the model" in embedded.cli(*verify, status=2).stderr
 
 
 def test_shadow_mode_reports_what_it_would_have_done(embedded, model_path, runs):
