@@ -62,8 +62,8 @@ def errors_by_penalty(kernel: Tensor, targets: Tensor, folds: Folds) -> Tensor:
 
 
 def gram(rows: Tensor) -> Tensor:
-    """`rows @ rows.T`. numpy spares a CPU the half that mirrors the other."""
-    if not rows.is_cpu:
+    """`rows @ rows.T`. numpy spares the half that mirrors the other, but fights torch's threads."""
+    if not rows.is_cpu or torch.get_num_threads() > 1:
         return rows @ rows.T
     array = rows.numpy()
     return torch.from_numpy(array @ array.T)
