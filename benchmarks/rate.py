@@ -89,6 +89,7 @@ def bare(lab: Lab, messages: int) -> float:
             count += len(records)
     seconds = time.perf_counter() - started
     consumer.close()
+    gc.unfreeze()
     return count / seconds
 
 

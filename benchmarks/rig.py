@@ -13,6 +13,7 @@ from streamagent.core.learner import Learner
 from streamagent.core.model import Model
 from streamagent.core.runs import Example
 from streamagent.io.model_file import save_model
+from streamagent.logs import configure_logs
 from streamagent.offline.simulate import TASK, simulated_runs
 from tests.support import Broker, Lab
 
@@ -43,6 +44,7 @@ class Rig:
 
 @contextmanager
 def rig() -> Iterator[Rig]:
+    configure_logs(quiet=True)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         broker = Broker(folder).start()
