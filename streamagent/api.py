@@ -111,9 +111,11 @@ class EarlyClassifier:
         try:
             run = self._agent.observe(measurement)
         except InputError:
-            if run and run.reused and self._coach:
+            if not (run and run.reused):
+                raise
+            if self._coach:
                 self._coach.forget(run_id)
-            if not (run and run.reused and run.decision is None):  # or its decision says so
+            if run.decision is not None:  # otherwise its decision, below, tells of the reuse
                 raise
         if decided := self._agent.decide():
             self._keep(run)

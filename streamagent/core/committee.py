@@ -46,7 +46,8 @@ def new(config: Config, errors: Tensor) -> Committee:
 
 
 def folds(examples: Sequence[Example], members: int) -> Tensor:
-    """The member that each run is kept from. It depends on a name alone, so it lasts over rounds.
+    """The member that each run is kept from. It depends on a name, so it lasts over rounds,
+    unless the run's group becomes usable or ceases to be.
 
     A lone network, as in a study, learns from every run.
     """

@@ -63,7 +63,7 @@ def compile_paths(mapping: MessageMapping | LabelMapping) -> dict[str, Find]:
 
 
 def _finder(path: str) -> Find:
-    """Most paths are plain names, which are followed ten times as fast without the interpreter."""
+    """Most paths are plain names, which are quicker to follow without the interpreter."""
     compiled = jmespath.compile(path)
     tree: Any = compiled.parsed
     parts = tree["children"] if tree["type"] == "subexpression" else [tree]

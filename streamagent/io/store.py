@@ -113,11 +113,11 @@ class Store:
 
         Within a partition the later label wins, whatever its sender's clock said.
         """
-        query = "SELECT max(timestamp) FROM labels WHERE run_id = ? AND partition = ?"
-        (latest,) = self.db.execute(query, (label.run_id, partition)).fetchone()
-        groups = [label.group, *(row[1] for row in reversed(self._labels(label.run_id)))]
+        earlier = self._labels(label.run_id)
+        latest = max((at for _, _, at, source in earlier if source == partition), default=0)
+        groups = [label.group, *(group for _, group, _, _ in reversed(earlier))]
         group = next(filter(None, groups), None)  # a correction need not repeat it
-        row = label.run_id, label.label, group, max(timestamp, latest or 0), partition
+        row = label.run_id, label.label, group, max(timestamp, latest), partition
         self.db.execute("REPLACE INTO labels VALUES (?, ?, ?, ?, ?)", row)
 
     def _labels(self, run_id: str) -> list[tuple[str, str | None, int, int]]:
