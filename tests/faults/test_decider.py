@@ -14,10 +14,12 @@ from prometheus_client import generate_latest
 
 from streamagent.config import Stream
 from streamagent.core.agent import decide_all
+from streamagent.core.runs import Run
 from streamagent.io.bus import DAY, Topic
 from streamagent.io.connect import connect
 from streamagent.io.feed import interleave, measurement_at
 from streamagent.io.store import Store
+from streamagent.messages import Measurement, Placing
 from streamagent.offline.simulate import TASK
 from streamagent.service.decider import Decider
 from streamagent.service.intake import Intake
@@ -165,6 +167,33 @@ def test_the_next_plates_label_is_not_taken_for_the_last_plates(config, runs, mo
             bench.restart()
             assert old.run_id in bench.decider.ledger.retired
         assert len(bench.read()) == 1
+
+
+def test_a_retired_run_with_times_is_told_from_the_next_by_its_span_and_first_reading():
+    def reading(time, value):
+        return Measurement("a", 0, [value] * 5, time=time, placing=Placing(60, 77, False, False))
+
+    for at, value, other in (600, 1, False), (660, 2, False), (600, 9, True), (9_000, 1, True):
+        ledger, run = Ledger(TASK), Run("a", 5)
+        for measurement in reading(600, 1), reading(660, 2):
+            run.add(measurement, 8)
+        assert [*ledger.save(run), *ledger.retire(run, 0)]
+        assert bool([*ledger.note_reuse(reading(at, value))]) == other
+
+
+def test_runs_that_share_an_id_and_their_values_get_different_decision_ids(
+    config, runs, monkeypatch
+):
+    clock, names = Clock(monkeypatch), set()
+    with bench_for(config, None) as bench:
+        for _ in range(2):
+            bench.send(steps(runs[0], range(1, 78)))
+            bench.step()
+            names.add(bench.read()[-1]["decision_id"])
+            for days in 1, 91:
+                clock.ahead += days * DAY
+                bench.step()
+    assert len(names) == 2
 
 
 def test_a_run_stays_gone_if_compaction_takes_its_marker_during_a_restore(config, runs):

@@ -1,15 +1,20 @@
 """Model versions and the audit trail, on a running service."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
+from streamagent.config import Policy
+from streamagent.core.agent import Agent, decide_all
+from streamagent.core.trail import glances
 from streamagent.io.codec import label_message
 from streamagent.io.feed import interleave
 from streamagent.io.formats import Promoted, Published, Released, RolledBack
 from streamagent.io.model_file import load_model, save_model
 from streamagent.io.registry import History
 from streamagent.messages import Label
+from streamagent.offline.recompute import recompute
 from streamagent.offline.simulate import TASK
+from tests.core.test_agent import follow, measurements
 from tests.service.test_service import COLD
 from tests.support import eventually
 
@@ -38,6 +43,20 @@ def test_a_second_rollback_goes_further_back():
         history.apply(Promoted(0, version, by_person=False))
     history.apply(RolledBack(0, 2, by_person=True))
     assert (history.live, history.before) == (2, 1)
+
+
+def test_a_decision_is_recomputed_though_a_rule_was_lifted_during_its_run(config, model, runs):
+    agent, stream = Agent(replace(config, policy=Policy(min_step=77)), model), measurements(runs[0])
+    assert follow(agent, stream[:60]) == []
+    agent.use(config, model)
+    (decision,) = follow(agent, stream[60:])
+    assert decide_all(config, model, runs[:1])[0].step < 60 < decision.step
+    explained = asdict(decision) | {
+        "configuration": config.audited(),
+        "measurements": [{"values": dict(enumerate(m.values))} for m in stream],
+        "trail": [asdict(g) for g in glances(agent.runs[decision.run_id].trail, TASK.classes)],
+    }
+    assert recompute(explained, model) == decision
 
 
 def test_manual_promotion_rollback_export_and_audit(lab, runs, tmp_path):
