@@ -54,6 +54,7 @@ class Reason(StrEnum):
     FINISHED = "finished"  # the run ended, and gets its best class
     PLATE = "plate"  # its plate can be taken out, so it gets its best class now
     INCOMPLETE = "incomplete"  # it ended far sooner than the runs that were learned from
+    INDETERMINATE = "indeterminate"  # it ended, and `policy.max_errors` allows no class
     NO_MODEL = "no_model"  # the run ended before there was a model
     TIMEOUT = "timeout"  # the run went silent
     OUT_OF_RANGE = "out_of_range"  # its values are far from any that were learned

@@ -43,6 +43,7 @@ class Model:
     examples: Sequence[Example] = field(default=(), repr=False)  # to go on learning from
     evidence: Evidence | None = field(default=None, repr=False)  # on its recent training runs
     since: int | None = None  # the key of its first run, if those before were dropped after drift
+    erased: frozenset[int] = frozenset()  # digests of forgotten runs' ids, of which it has no trace
     # A file of format 1 has no evidence, but these margins for its guarantees.
     margins: Mapping[str, Sequence[float]] = field(default_factory=dict, repr=False)
 

@@ -23,6 +23,7 @@ class Hold(IntEnum):
     PAUSED = 7
     GAPS = 8
     CONTROL_WELL = 9
+    MAX_ERRORS = 10
 
 
 @dataclass(frozen=True)

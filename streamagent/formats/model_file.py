@@ -54,6 +54,7 @@ class _Description(msgspec.Struct):
     examples: list[_Run]
     margins: dict[str, list[float]]
     since: int | None = None
+    erased: frozenset[int] = frozenset()
 
 
 def to_bytes(model: Model) -> bytes:

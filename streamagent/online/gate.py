@@ -88,7 +88,7 @@ def judge(config: Config, candidate: Model, live: Model | None, runs: Sequence[E
         why = f"has met no run of {unmet[0]}" if unmet else "is not clearly better"
         reason = f"it has learned from {candidate.runs:,} runs against {live.runs:,}, and {why}"
         return Verdict(candidate, False, reason, *costs)
-    if change := outdated(config, live):
+    if change := outdated(config, live, candidate.erased):
         return Verdict(candidate, True, f"the live model {change}", *costs)
     if name := found.harmed():
         return Verdict(candidate, False, f"it clearly gets more runs of {name} wrong", *costs)
@@ -97,8 +97,10 @@ def judge(config: Config, candidate: Model, live: Model | None, runs: Sequence[E
     return Verdict(candidate, True, "it has newer evidence, and is not clearly worse", *costs)
 
 
-def outdated(config: Config, live: Model) -> str | None:
-    """What the configuration asks for that the model was not made for."""
+def outdated(config: Config, live: Model, erased: frozenset[int]) -> str | None:
+    """What is asked for now that the model was not made for."""
+    if erased - live.erased:
+        return "may have learned from runs that have been forgotten"
     if live.reward != config.reward:
         return "was trained for other costs"
     if (live.task.classes, live.task.facts) != (config.task.classes, config.task.facts):

@@ -61,6 +61,11 @@ class Learner:
             self.front.resume(self.latest.weights)
             self.head.resume(self.latest.weights)
 
+    def unlearn(self) -> None:
+        """Keeps the memory, and nothing that was learned from it."""
+        self.latest = None
+        self._resume()
+
     def reconfigure(self, config: Config) -> None:
         """Keeps the weights and the memory. A smaller memory shrinks with the next run."""
         old, self.config, self.memory.settings = self.config, config, config.learning.memory

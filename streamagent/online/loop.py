@@ -8,7 +8,7 @@ false alarm, or a change that only adds to what is known, loses nothing.
 """
 
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from streamagent.config import Config
@@ -22,7 +22,7 @@ from streamagent.online.learner import RECENT, Learner, no_progress
 from streamagent.online.mixups import mixed_up
 from streamagent.online.monitor import LossMonitor
 from streamagent.online.outcome import Outcome
-from streamagent.runs.example import SEEDED, Example
+from streamagent.runs.example import SEEDED, Example, digest
 
 CENSUS = 3_000  # the latest runs, labelled or not, that say how common each class is
 FEWEST_NEW, MOST_NEW = 4, 64  # labels between rounds: an eighth of the memory, within these
@@ -50,6 +50,7 @@ class Loop:
     def __post_init__(self) -> None:
         self.learner = Learner(self.config, self.live)
         self._since = self.live.since if self.live else None
+        self._erased = self.live.erased if self.live else frozenset()
         self._census: OrderedDict[str, str | None] = OrderedDict()
         self._detector = DriftDetector()
         self._units: dict[str, list[Outcome]] = {}
@@ -80,12 +81,12 @@ class Loop:
             self._drop(runs[: keys.index(self._since)])
         recent = [run.key for run in self.learner.memory.runs.values()][-RECENT:]
         known = set()
-        if live and live.evidence and not gate.outdated(self.config, live):
+        if live and live.evidence and not gate.outdated(self.config, live, self._erased):
             known = set(live.evidence.keys.tolist())
         self.fresh = sum(key not in known for key in recent)
 
     def add(self, outcomes: Iterable[Outcome]) -> None:
-        """Give a run again when it gets its label, a correction or a longer tail."""
+        """Give a run again when it gets its label, a correction or a longer tail, or loses it."""
         for outcome in outcomes:
             run, decision, memory = outcome.run, outcome.decision, self.learner.memory
             if outcome.reused or self.config.task.expected(run.facts):
@@ -94,7 +95,10 @@ class Loop:
             self.monitor.add(outcome)
             self._count(run.run_id, run.label or outcome.whole or decision.label)
             first = run.run_id not in memory.runs
-            if run.label and self.config.learning.enabled and self.learner.remember(run):
+            if run.label is None and not first:
+                self._drop_from_memory(run.run_id)
+                self.fresh += 1
+            elif run.label and self.config.learning.enabled and self.learner.remember(run):
                 self.fresh += 1
                 if first and decision.model_version is not None:
                     self._units.setdefault(run.unit or "", []).append(outcome)
@@ -102,8 +106,26 @@ class Loop:
         self._review_limit()
 
     def forget(self, run_id: str) -> None:
-        self.learner.memory.forget(run_id)
         self._census.pop(run_id, None)
+        self._drop_from_memory(run_id)
+
+    def erase(self, run_ids: Collection[str]) -> None:
+        """Makes sure that no later model has a trace of these runs. It is safe to repeat.
+
+        Weights are carried from round to round, so they have to start again.
+        """
+        for run_id in run_ids:
+            self.forget(run_id)
+            self.forget(SEEDED + run_id)
+        if new := {digest(run_id.encode()) for run_id in run_ids} - self._erased:
+            self._erased |= new
+            self.learner.unlearn()
+            if self.recovery:
+                self.recovery.learner = None
+            self.fresh = len(self.learner.memory.runs)
+
+    def _drop_from_memory(self, run_id: str) -> None:
+        self.learner.memory.forget(run_id)
         if self.recovery and self.recovery.learner:
             self.recovery.learner.memory.forget(run_id)
 
@@ -151,7 +173,7 @@ class Loop:
             self._drop(mixed)
             candidate = learner.learn(census, progress, last=last)
             note = f"; {len(mixed):,} runs from {mixed[0].run_id} on are left out as mixed up"
-        candidate, live = replace(candidate, since=self._since), self.live
+        candidate, live = replace(candidate, since=self._since, erased=self._erased), self.live
         if verdict := self._start_afresh(candidate, progress):
             return verdict
         if live and live.runs > candidate.runs >= self.config.learning.memory.runs:
@@ -180,7 +202,8 @@ class Loop:
         if not learner.ready() or learner.memory.classes() != self.learner.memory.classes():
             return None
         # Control runs show it the tails, so it need not wait longer than is worth it.
-        model = replace(learner.learn(None, progress, last=True), since=since[0].key)
+        model = learner.learn(None, progress, last=True)
+        model = replace(model, since=since[0].key, erased=self._erased)
         since = learner.memory.recent(RECENT)
         found = [
             gate.Comparison.of(self.config, since, model, rival) for rival in (candidate, self.live)

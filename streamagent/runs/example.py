@@ -38,8 +38,11 @@ class Example:
     @cached_property
     def key(self) -> int:
         """Names the run however long its tail, and apart from others that had the same id."""
-        name = self.run_id.lstrip(SEEDED).encode() + self.values[:, :1].tobytes()
-        return int.from_bytes(hashlib.blake2b(name, digest_size=6).digest())
+        return digest(self.run_id.lstrip(SEEDED).encode() + self.values[:, :1].tobytes())
+
+
+def digest(name: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(name, digest_size=6).digest())
 
 
 def by_plate(examples: Sequence[Example], loose: int) -> list[list[Example]]:

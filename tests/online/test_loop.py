@@ -4,6 +4,7 @@ import numpy as np
 
 from streamagent.config import Learning, MemorySettings, Reward
 from streamagent.deciding.recorded import decide_all, follow
+from streamagent.formats.model_file import from_bytes, to_bytes
 from streamagent.offline.evaluate import evaluate
 from streamagent.offline.replay import Replay
 from streamagent.online.loop import Loop
@@ -113,3 +114,29 @@ def test_early_answers_pause_without_any_label_when_whole_runs_overturn_them(tra
     assert replay.loop.paused and not any(one.decision.early for one in followed[100:])
     followed = list(replay.play(lines(200, 3)))
     assert not replay.loop.paused and any(one.decision.stop for one in followed[-50:])
+
+
+def test_after_runs_are_erased_the_next_model_is_the_one_that_never_met_them(trained):
+    secret, others = trained.examples[0], trained.examples[1:]
+    erasing, innocent = Loop(CONFIG, trained), Loop(CONFIG)
+    erasing.seed(trained.examples)
+    innocent.seed(others)
+    erasing.erase([secret.run_id])
+    assert erasing.due()
+    verdict, expected = erasing.advance(last=True), innocent.round(last=True).model
+    assert verdict.passed and "forgotten" in verdict.reason
+    assert all(np.array_equal(verdict.model.weights[k], v) for k, v in expected.weights.items())
+
+    restarted = Loop(CONFIG, from_bytes(to_bytes(erasing.live), "it"))
+    restarted.seed(trained.examples)
+    restarted.erase([secret.run_id])
+    restarted.take_stock()
+    assert not restarted.fresh
+
+
+def test_a_run_whose_label_is_withdrawn_leaves_the_memory(trained):
+    loop, (outcome,) = Loop(CONFIG, trained), outcomes(trained, lines(1, 1))
+    loop.add([outcome])
+    assert len(loop.learner.memory.runs) == 1
+    loop.add([outcome._replace(run=replace(outcome.run, label=None))])
+    assert not loop.learner.memory.runs
