@@ -9,6 +9,7 @@ from typing import NamedTuple
 MAX_ID_LENGTH = 256
 MAX_MAGNITUDE = 1e30  # of a measured value; float32 ends at 3e38
 ABSENT = math.inf  # stands for a channel that a message leaves out; no value is this large
+WITHDRAWN = ""  # in place of a label; no class or label that is read is empty
 
 Facts = dict[str, str | float]  # what is known of a run before it starts, by `task.facts`
 
@@ -40,10 +41,10 @@ class Measurement(NamedTuple):
 
 
 class Label(NamedTuple):
-    """A run's true class."""
+    """A run's true class, or the withdrawal of the labels that it has had so far."""
 
     run_id: str
-    label: str
+    label: str  # or WITHDRAWN
     group: str | None = None
 
 

@@ -53,7 +53,7 @@ def interleave(
             running = (example for example in plate if step <= example.values.shape[1])
             yield from (measurement_at(example, step, channels) for example in running)
         for example in plate:
-            if labels and example.label is not None:
+            if labels and example.label:
                 yield codec.label_message(Label(example.run_id, example.label))
 
 
@@ -85,7 +85,7 @@ class Router:
 
     def _message(self, parsed: object, data: bytes) -> Outgoing:
         fields = parsed if isinstance(parsed, dict) else {}
-        is_label = "label" in fields
+        is_label = "label" in fields or "withdraw" in fields
         if self.settings.labels:
             is_label |= any(isinstance(item, Label) for _, item in self.labels(data, self.key))
         if is_label:

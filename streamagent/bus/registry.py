@@ -34,6 +34,7 @@ class History:
     pause: Paused = field(default_factory=lambda: Paused(0, None))  # the latest
     learner: str = ""
     has_initial: bool = False  # the process that started or reloaded last has `model.initial`
+    forgotten: dict[str, float] = field(default_factory=dict)  # run ids, with when; it only grows
 
     @property
     def live(self) -> int | None:
@@ -73,6 +74,9 @@ class History:
                 self.has_initial = event.initial_sha256 is not None
             case records.LearnerStarted():
                 self.learner = event.name
+            case records.Forgotten():
+                for run_id in event.run_ids:
+                    self.forgotten.setdefault(run_id, event.at)
         self.events.append(event)
 
 
@@ -132,6 +136,13 @@ class Registry:
 
     def close(self) -> None:
         self._events.close()
+
+
+def forgotten_runs(bus: Bus) -> dict[str, float]:
+    """The ids that every reader must pass over, with when each was forgotten. A reader that goes
+    on keeps a `Registry`, and looks at its `history.forgotten`."""
+    with closing(Registry(bus)) as registry:
+        return registry.history.forgotten
 
 
 def _part(version: int, index: int, value: bytes | None) -> Outgoing:

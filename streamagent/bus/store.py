@@ -11,12 +11,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from streamagent.bus.labels import Arrival, label_that_counts
 from streamagent.bus.sqlite import explain, is_damage, open_database, transaction
 from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.formats.records import RunRecord, pack, shape_of, unpack
 from streamagent.formats.topics import DAY, Offsets, Record
-from streamagent.messages import Label
+from streamagent.messages import WITHDRAWN, Label
 from streamagent.online.outcome import Outcome
 
 FORMAT = 1
@@ -34,6 +35,7 @@ CREATE TABLE offsets (
 );
 """
 WAITING = "run_id NOT IN (SELECT run_id FROM runs)"
+UNMET = f"{WAITING} AND label != '{WITHDRAWN}'"
 
 
 class Remembered(Struct):
@@ -115,13 +117,19 @@ class Store:
     def put_label(self, label: Label, timestamp: int, partition: int = 0) -> None:
         """Keeps labels of unknown classes too: they count once the class is configured.
 
-        Within a partition the later label wins, whatever its sender's clock said.
+        A run has one row for each class, so the row takes over the time and the group that
+        `label_that_counts` would have found in the one that it replaces.
         """
-        earlier = self._labels(label.run_id)
-        latest = max((at for _, _, at, source in earlier if source == partition), default=0)
-        groups = [label.group, *(group for _, group, _, _ in reversed(earlier))]
-        group = next(filter(None, groups), None)  # a correction need not repeat it
-        row = label.run_id, label.label, group, max(timestamp, latest), partition
+        run_id, earlier = label.run_id, self._arrivals(label.run_id)
+        for old in earlier:
+            if old.partition == partition or old.label.label == label.label:
+                timestamp = max(timestamp, old.timestamp)
+        latest = label_that_counts([*earlier, Arrival(label, timestamp, partition)], ())
+        if label.label == WITHDRAWN:
+            withdrawn = "DELETE FROM labels WHERE run_id = ? AND timestamp <= ?"
+            self.db.execute(withdrawn, (run_id, timestamp))
+        group = label.group or (latest.group if latest and latest.label == label.label else None)
+        row = run_id, label.label, group, timestamp, partition
         self.db.execute("REPLACE INTO labels VALUES (?, ?, ?, ?, ?)", row)
 
     def _labels(self, run_id: str) -> list[tuple[str, str | None, int, int]]:
@@ -129,18 +137,22 @@ class Store:
         query = 'SELECT label, "group", timestamp, partition FROM labels WHERE run_id = ?'
         return self.db.execute(f"{query} ORDER BY timestamp, rowid", (run_id,)).fetchall()
 
+    def _arrivals(self, run_id: str) -> list[Arrival]:
+        return [
+            Arrival(Label(run_id, label, group), timestamp, partition)
+            for label, group, timestamp, partition in self._labels(run_id)
+        ]
+
     def outcome(self, run_id: str) -> Outcome | None:
-        """The decided run, with its latest label of a known class if one has come."""
+        """The decided run, with the label that counts if there is one."""
         query = """SELECT record, reused.timestamp >= runs.timestamp
             FROM runs LEFT JOIN reused USING (run_id) WHERE run_id = ?"""
         row, task = self.db.execute(query, (run_id,)).fetchone(), self.config.task
         if row is None or (run := _run(row[0])).shape != self.shape:
             return None
         run.reused |= bool(row[1])
-        known = [
-            (label, group) for label, group, *_ in self._labels(run_id) if label in task.classes
-        ]
-        return run.outcome(task, *(known[-1] if known else ()))
+        found = label_that_counts(self._arrivals(run_id), task.classes)
+        return run.outcome(task, found.label, found.group) if found else run.outcome(task)
 
     def outcomes(self) -> Iterator[tuple[float, Outcome]]:
         """All of them, with when each was last recorded, the oldest first."""
@@ -165,7 +177,7 @@ class Store:
 
     def waiting_labels(self) -> int:
         """Labels whose run has no decision yet."""
-        return int(self.db.execute(f"SELECT count(*) FROM labels WHERE {WAITING}").fetchone()[0])
+        return int(self.db.execute(f"SELECT count(*) FROM labels WHERE {UNMET}").fetchone()[0])
 
     def expire(self, before: int, keep: Collection[str], most_waiting: int) -> int:
         """Removes old rows, except those of `keep`. Returns how many labels never met a run."""
@@ -174,7 +186,8 @@ class Store:
         newest = f"SELECT rowid FROM labels WHERE {WAITING} ORDER BY rowid DESC"
         with self.transaction():
             run = self.db.execute
-            lost = run(f"DELETE FROM labels WHERE {old} AND {WAITING}", arguments).rowcount
+            lost = run(f"DELETE FROM labels WHERE {old} AND {UNMET}", arguments).rowcount
+            run(f"DELETE FROM labels WHERE {old} AND {WAITING}", arguments)
             excess = f"DELETE FROM labels WHERE rowid IN ({newest} LIMIT -1 OFFSET ?)"
             lost += run(excess, (most_waiting,)).rowcount
             gone = f"run_id IN (SELECT run_id FROM runs WHERE {old})"

@@ -17,6 +17,7 @@ from streamagent.formats.topics import Outgoing, Record, Topic
 from streamagent.messages import (
     MAX_ID_LENGTH,
     MAX_MAGNITUDE,
+    WITHDRAWN,
     Correction,
     Decision,
     Label,
@@ -125,12 +126,20 @@ def measurement_decoder(task: Task) -> Decoder[Measurement]:
 
 class _Label(Struct):
     run_id: Name | Whole
-    label: Name | Whole
+    label: Name | Whole | None = None
     group: Name | None = None
+    withdraw: bool | None = None
 
 
 def label_decoder() -> Decoder[Label]:
-    return Decoder(_Label, lambda m: Label(str(m.run_id), str(m.label), m.group))
+    def convert(message: _Label) -> Label:
+        if message.withdraw:
+            return Label(str(message.run_id), WITHDRAWN)
+        if message.label is None:
+            raise InputError('`label` is missing or null; to take one back, send "withdraw": true')
+        return Label(str(message.run_id), str(message.label), message.group)
+
+    return Decoder(_Label, convert)
 
 
 def measurement_message(measurement: Measurement, channels: Sequence[str]) -> Outgoing:
@@ -144,6 +153,8 @@ def measurement_message(measurement: Measurement, channels: Sequence[str]) -> Ou
 
 def label_message(label: Label) -> Outgoing:
     body = {key: value for key, value in label._asdict().items() if value is not None}
+    if label.label == WITHDRAWN:
+        body = {"run_id": label.run_id, "withdraw": True}
     return Outgoing(Topic.LABELS, label.run_id.encode(), msgspec.json.encode(body))
 
 

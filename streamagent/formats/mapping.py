@@ -18,6 +18,7 @@ from streamagent.messages import (
     ABSENT,
     MAX_ID_LENGTH,
     MAX_MAGNITUDE,
+    WITHDRAWN,
     Facts,
     Label,
     Measurement,
@@ -49,6 +50,8 @@ def label_decoder(settings: Input) -> Decode[Label]:
         return native
 
     def convert(item: "Item") -> Label:
+        if isinstance(item.body, dict) and item.body.get("withdraw") is True:
+            return Label(item.run_id(), WITHDRAWN)
         return Label(item.run_id(), item.name(mapping.label), item.optional(mapping.group))
 
     return Mapper(mapping, convert, native)

@@ -170,7 +170,24 @@ class LearnerStarted(Struct, tag=True):
     name: str
 
 
-Event = Published | Promoted | RolledBack | Released | Drift | Paused | Configured | LearnerStarted
+class Forgotten(Struct, tag=True):
+    """Events: whatever any topic holds under these ids, now or later, must be passed over."""
+
+    at: float
+    run_ids: list[str]
+
+
+Event = (
+    Published
+    | Promoted
+    | RolledBack
+    | Released
+    | Drift
+    | Paused
+    | Configured
+    | LearnerStarted
+    | Forgotten
+)
 EVENT_TYPES = {kind.__name__ for kind in get_args(Event)}
 
 

@@ -18,7 +18,7 @@ from streamagent.errors import InputError
 from streamagent.formats import codec, mapping
 from streamagent.formats.records import REUSED_KEY, Reused, RunRecord, unpack
 from streamagent.formats.topics import DAY, Outgoing, Record, Topic
-from streamagent.messages import Label
+from streamagent.messages import WITHDRAWN, Label
 from streamagent.online.outcome import Outcome
 from streamagent.service.learner.status import LearnerStatus
 
@@ -88,7 +88,7 @@ class Intake:
             for original, item in self.decode(record.value, record.key):
                 if not isinstance(item, InputError):
                     labels.append((item, record))
-                    if item.label in classes:
+                    if item.label == WITHDRAWN or item.label in classes:
                         continue
                     item = InputError(
                         f"the label {item.label!r} is not in task.classes {list(classes)};"
