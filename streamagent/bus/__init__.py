@@ -23,7 +23,8 @@ class DeniedError(BusError, InputError):
 
 
 class ReassignedError(Exception):
-    """The claim's partitions changed. Forget all that was read from it, and call `restore`."""
+    """The claim's partitions changed, or runs were forgotten. Drop all that was read from it, and
+    call `restore`."""
 
 
 class Reader(Protocol):
@@ -50,6 +51,7 @@ class Claim(Protocol):
 
     partitions: int  # in the whole topic
     skipped: int  # records that retention removed before they were read, found by `restore`
+    forgotten: frozenset[str]  # run ids, as of `restore`
 
     def restore(self) -> Iterator[Record]:
         """Goes back to the last checkpoint, and yields the changelog of the claimed partitions."""
@@ -84,5 +86,8 @@ class Bus(Protocol):
 
     def identity(self, topic: Topic) -> str:
         """Changes if the topic is made anew, after which its old offsets mean nothing."""
+
+    def lifetime(self, topic: Topic) -> float | None:
+        """Seconds after which a record is sure to be gone, if there is such a time."""
 
     def close(self) -> None: ...

@@ -11,8 +11,9 @@ from contextlib import closing, contextmanager
 
 import structlog
 
-from streamagent.bus import BusError
-from streamagent.bus.sqlite import explain, network_file_system, open_database, transaction
+from streamagent.bus import BusError, ReassignedError
+from streamagent.bus.registry import Registry
+from streamagent.bus.sqlite import explain, network_file_system, open_database, scrub, transaction
 from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.formats.topics import DAY, Offsets, Outgoing, Record, Topic, keeping
@@ -94,6 +95,26 @@ class EmbeddedBus:
         with closing(self.open()) as db:
             (log,) = db.execute("SELECT * FROM identity").fetchone()
         return f"{self.config.topics.name(topic)} {log}"
+
+    def lifetime(self, topic: Topic) -> float | None:
+        return keeping(topic, self.config).seconds
+
+    @_bus_errors()
+    def rewrite(self, changes: Sequence[tuple[Topic, int, bytes | None]]) -> None:
+        """Gives the records at these offsets other values, or deletes them. Nothing that has ever
+        been deleted is then left in the file."""
+        with closing(self.open()) as db:
+            with transaction(db):
+                for topic, offset, value in changes:
+                    which, place = (
+                        "topic = ? AND offset = ?",
+                        (self.config.topics.name(topic), offset),
+                    )
+                    if value is None:
+                        db.execute(f"DELETE FROM log WHERE {which}", place)
+                    else:
+                        db.execute(f"UPDATE log SET value = ? WHERE {which}", (value, *place))
+            scrub(db)
 
     def close(self) -> None:
         """Each reader and writer has its own connection, so nothing is held here."""
@@ -192,20 +213,30 @@ class _Claim:
         self.bus = bus
         self.writer = bus.writer("decider")
         self.reader = bus.reader(Topic.MEASUREMENTS)
+        self.registry = Registry(bus)
+        self.forgotten = frozenset(self.registry.history.forgotten)
         self.next_expiry = 0.0
 
     def restore(self) -> Iterator[Record]:
+        self.registry.refresh()
+        self.forgotten = frozenset(self.registry.history.forgotten)
         with _bus_errors():
             self.reader.position = _offset(self.reader.db, "checkpoints", self.reader.name)
         with closing(self.bus.reader(Topic.STATE)) as changelog:
             yield from changelog.drain()
 
     def poll(self, timeout: float) -> Sequence[Record]:
-        return self.reader.poll(timeout)
+        end = self.reader.end()
+        if not (records := self.reader.poll(timeout)):  # the last ones may have been deleted
+            self.reader.position = max(self.reader.position, end)
+        return records
 
     @_bus_errors()
     def commit(self, messages: Sequence[Outgoing], *, checkpoint: bool) -> None:
         with transaction(self.writer.db):
+            self.registry.refresh()  # within the transaction, so nothing follows a forgetting
+            if len(self.registry.history.forgotten) > len(self.forgotten):
+                raise ReassignedError
             self.writer.append(messages)
             if checkpoint:
                 db, name, position = self.writer.db, self.reader.name, self.reader.position
@@ -236,5 +267,6 @@ class _Claim:
         return {0: self.reader.end()}
 
     def close(self) -> None:
+        self.registry.close()
         self.reader.close()
         self.writer.close()

@@ -71,6 +71,23 @@ def explain(error: Exception) -> str:
 
 @contextmanager
 def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    with _turn(db):
+        db.execute("BEGIN IMMEDIATE")
+        with db:
+            yield
+
+
+def scrub(db: sqlite3.Connection) -> None:
+    """Writes the file anew, since deleted rows linger in free pages and in the write-ahead log."""
+    with _turn(db):
+        db.execute("VACUUM")
+        busy, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    if busy:
+        raise sqlite3.OperationalError("a reader keeps deleted rows on the disk, so try again")
+
+
+@contextmanager
+def _turn(db: sqlite3.Connection) -> Iterator[None]:
     """Every write goes through this.
 
     A commit may copy the write-ahead log into the file, after SQLite has let the next writer in.
@@ -84,6 +101,4 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
             turn.enter_context(lock.acquire(BUSY_SECONDS, TURN_POLL_SECONDS))
         except OSError as error:
             raise sqlite3.OperationalError(f"no turn to write: {error}") from error
-        db.execute("BEGIN IMMEDIATE")
-        with db:
-            yield
+        yield

@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from streamagent.bus.labels import Arrival, label_that_counts
-from streamagent.bus.sqlite import explain, is_damage, open_database, transaction
+from streamagent.bus.sqlite import explain, is_damage, open_database, scrub, transaction
 from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.formats.records import RunRecord, pack, shape_of, unpack
@@ -72,6 +72,14 @@ def open_store(config: Config) -> Iterator["Store"]:
             Path(f"{path}{suffix}").unlink(missing_ok=True)
         aside = path.replace(f"{path}.damaged")
         raise StoreError(f"{aside}: {explain(error)}; rebuilding it from the bus") from error
+
+
+def forget_in_file(config: Config, run_ids: Collection[str]) -> None:
+    """If this `state_dir` has a store. A learner may be using it."""
+    if _path(config).exists():
+        with closing(Store(config)) as store:
+            store.forget(run_ids)
+            scrub(store.db)
 
 
 class Store:
@@ -174,6 +182,16 @@ class Store:
         if self.db.execute("INSERT OR IGNORE INTO runs VALUES (?, ?, ?)", row).rowcount:
             rows = [(run_id, *label) for label in found.labels]
             self.db.executemany("INSERT OR IGNORE INTO labels VALUES (?, ?, ?, ?, ?)", rows)
+
+    def forget(self, run_ids: Collection[str]) -> bool:
+        """Returns whether there was anything to delete."""
+        theirs, ids = "run_id IN (SELECT value FROM json_each(?))", [json.dumps(list(run_ids))]
+        with self.transaction():
+            deleted = [
+                self.db.execute(f"DELETE FROM {table} WHERE {theirs}", ids).rowcount
+                for table in ("runs", "labels", "reused")
+            ]
+        return any(deleted)
 
     def waiting_labels(self) -> int:
         """Labels whose run has no decision yet."""

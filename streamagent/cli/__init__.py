@@ -15,6 +15,7 @@ from streamagent.cli import (
     importing,
     models,
     offline,
+    records,
     run,
     stream,
     study,
@@ -41,6 +42,8 @@ for command in (
     stream.decisions,
     evidence.report,
     stream.backup,
+    records.forget,
+    records.withdraw,
     check.check,
     convert.convert,
 ):

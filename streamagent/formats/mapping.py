@@ -146,7 +146,7 @@ class Mapper(Generic[T]):
         found: list[tuple[bytes, T | InputError]] = []
         try:
             whole = msgspec.json.decode(data)
-            items = list(self._items(whole, key))
+            items = list(self.items(whole, key))
             if len(items) > codec.MAX_ARRAY_LENGTH:
                 raise InputError(f"the message has over {codec.MAX_ARRAY_LENGTH:,} items")
             for item in items:
@@ -157,7 +157,7 @@ class Mapper(Generic[T]):
             return [(data, codec.explained(error))]
         return found
 
-    def _items(self, whole: Any, key: bytes | None) -> Iterator[Item]:
+    def items(self, whole: Any, key: bytes | None) -> Iterator[Item]:
         each = self.mapping.each
         for message in whole if isinstance(whole, list) else [whole]:
             inner = self.paths[each](message) if each else None

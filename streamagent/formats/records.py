@@ -20,6 +20,7 @@ from streamagent.runs.placing import Placer
 
 FORMAT = 2  # it added only fields that have defaults, so records of format 1 read as they are
 REUSED_KEY = b"\xff"  # ends a key; no id can, since it is not UTF-8
+PLATE = "plate"  # starts a plate's key in the changelog, where a run's has the number of a block
 T = TypeVar("T")
 
 
@@ -189,6 +190,12 @@ Event = (
     | Forgotten
 )
 EVENT_TYPES = {kind.__name__ for kind in get_args(Event)}
+
+
+def run_in_state(key: bytes | None) -> str | None:
+    """The run that a key of the changelog belongs to."""
+    part, _, name = (key or b"").decode(errors="replace").partition(":")
+    return name if part.isdigit() else None
 
 
 def shape_of(task: Task) -> int:

@@ -2,7 +2,9 @@
 
 from streamagent.bus.kafka.claim import KafkaClaim
 from streamagent.bus.kafka.records import KafkaReader, KafkaWriter
+from streamagent.bus.kafka.settings import lifetime, needed
 from streamagent.bus.kafka.topics import Topics
+from streamagent.bus.registry import Registry
 from streamagent.config import Config
 from streamagent.formats.topics import Offsets, Topic
 
@@ -22,13 +24,17 @@ class KafkaBus:
         return KafkaWriter(self.config, exclusive)
 
     def claim(self) -> KafkaClaim:
-        return KafkaClaim(self.topics)
+        return KafkaClaim(self.topics, lambda: Registry(self))
 
     def ends(self, topic: Topic) -> Offsets:
         return self.topics.offsets(self.topics.partitions(topic))
 
     def identity(self, topic: Topic) -> str:
         return self.topics.identity(topic)
+
+    def lifetime(self, topic: Topic) -> float | None:
+        has = {key: entry["value"] for key, entry in self.topics.settings(topic).items()}
+        return lifetime(needed(topic, self.config) | has)
 
     def close(self) -> None:
         self.topics.close()

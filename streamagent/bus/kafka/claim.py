@@ -7,8 +7,8 @@ restored, so the broker refuses the transaction once the partitions have moved.
 import secrets
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
@@ -24,6 +24,7 @@ from streamagent.bus.kafka.records import (
     positions,
 )
 from streamagent.bus.kafka.topics import Topics, state_was_lost
+from streamagent.bus.registry import Registry
 from streamagent.errors import InputError
 from streamagent.formats.records import Position, pack, unpack
 from streamagent.formats.topics import Offsets, Outgoing, Record, Topic
@@ -53,7 +54,7 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class KafkaClaim:
-    def __init__(self, topics: Topics) -> None:
+    def __init__(self, topics: Topics, open_registry: Callable[[], Registry]) -> None:
         self.topics, config = topics, topics.config
         self.partitions = self.skipped = 0
         self.inputs = topics.partitions(Topic.MEASUREMENTS)
@@ -66,17 +67,18 @@ class KafkaClaim:
         self.written: Offsets = {}  # the ends of the decisions topic at the last check
         self.next_check = 0.0
         self.listener = _Listener()
-        self.writer = KafkaWriter(config, f"decider.{secrets.token_hex(8)}")
-        try:
+        with ExitStack() as opened:
+            self.registry = opened.enter_context(closing(open_registry()))
+            name = f"decider.{secrets.token_hex(8)}"
+            self.writer = opened.enter_context(closing(KafkaWriter(config, name)))
             self.consumer = open_consumer(
                 config,
                 group_id=f"{config.topics.prefix}.deciders",
                 session_timeout_ms=SESSION_MS,
                 heartbeat_interval_ms=1_000,
             )
-        except BaseException:
-            self.writer.close()
-            raise
+            self.opened = opened.pop_all()
+        self.forgotten = frozenset(self.registry.history.forgotten)
         self.consumer.subscribe([topics.name(Topic.MEASUREMENTS)], listener=self.listener)
 
     def restore(self) -> Iterator[Record]:
@@ -92,6 +94,8 @@ class KafkaClaim:
             if any(mark.metadata not in ("", self.changelog_id) for mark in committed.values()):
                 raise InputError(state_was_lost(self.topics.config))
             self.logged, self.fetched = {}, deque()
+            self.registry.poll(0)
+            self.forgotten = frozenset(self.registry.history.forgotten)
             yield from self._changelog()
             done = {tp.partition: 0 for tp in self.mine} | self.logged
             done |= {partition: mark.offset for partition, mark in committed.items()}
@@ -172,6 +176,9 @@ class KafkaClaim:
 
     def ends(self) -> Offsets:
         """A decider without partitions asks too, or it would not notice an outage."""
+        self.registry.poll(0)
+        if len(self.registry.history.forgotten) > len(self.forgotten):
+            raise ReassignedError
         self._check_readable()
         ends = self.topics.offsets(self.mine or self.inputs[:1])
         return ends if self.mine else {}
@@ -191,6 +198,6 @@ class KafkaClaim:
         self.next_check = time.monotonic() + HANGING_SECONDS
 
     def close(self) -> None:
-        self.writer.close()
+        self.opened.close()
         with suppress(errors.KafkaError):
             self.consumer.close(timeout_ms=CLOSE_MS)

@@ -52,6 +52,14 @@ def tuning(topic: Topic, config: Config) -> dict[str, str]:
     return settings
 
 
+def lifetime(has: Mapping[str, str]) -> float | None:
+    """Kafka deletes a segment once its newest record is old enough. It closes one after a week,
+    unless the topic says otherwise."""
+    if "delete" not in has["cleanup.policy"] or int(has["retention.ms"]) < 0:
+        return None
+    return (int(has["retention.ms"]) + int(has.get("segment.ms", 7 * DAY * 1000))) / 1000
+
+
 def command(tool: str, config: Config, arguments: str) -> str:
     """For one of Kafka's own tools."""
     secured = config.kafka.security_protocol != "PLAINTEXT"

@@ -9,6 +9,7 @@ import msgspec
 import structlog
 
 from streamagent.bus import Bus
+from streamagent.bus.registry import Registry
 from streamagent.formats.files import write_atomically
 from streamagent.formats.topics import Offsets, Record, Topic
 from streamagent.service.bench.parts import load_progress
@@ -34,6 +35,8 @@ class Results:
 
     def __init__(self, bus: Bus, path: Path, stack: ExitStack) -> None:
         self.path, self.progress = path, load_progress(path, Progress(1, {}))
+        self.registry = stack.enter_context(closing(Registry(bus)))
+        self.forgotten = self.registry.history.forgotten
         self.done = {
             topic: self.progress.offsets.setdefault(bus.identity(topic), {})
             for topic in (Topic.DECISIONS, Topic.PLATES, Topic.CORRECTIONS)
@@ -47,6 +50,14 @@ class Results:
                 log.error(f"retention removed {topic} before their delivery", lost=reader.skipped)
 
     def poll(self) -> Iterator[Result]:
+        """All but those of forgotten runs."""
+        self.registry.poll(0)
+        return (result for result in self._fetch() if not self.is_forgotten(result))
+
+    def is_forgotten(self, result: Result) -> bool:
+        return result.body.get("run_id") in self.forgotten
+
+    def _fetch(self) -> Iterator[Result]:
         """A plate's message or a correction is never committed before its decisions. So it comes
         after them here if it is fetched first, and all decisions are then read to their end."""
         corrections = self.readers[Topic.CORRECTIONS].poll(0)

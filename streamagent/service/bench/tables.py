@@ -5,9 +5,10 @@ not matter what people do to the files, and one that is locked holds up no other
 """
 
 import hashlib
+import json
 import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, closing
 from itertools import count, islice
 from pathlib import Path
@@ -16,7 +17,7 @@ import msgspec
 import structlog
 
 from streamagent.bus import Bus
-from streamagent.bus.sqlite import open_database, transaction
+from streamagent.bus.sqlite import open_database, scrub, transaction
 from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.formats.files import write_atomically
@@ -53,14 +54,38 @@ def keep_tables(
         results = Results(bus, place / f"{name}.json", stack)
         db = stack.enter_context(closing(open_database(place / f"{name}.sqlite", SCHEMA, FORMAT)))
         tables = Tables(db, folder, config.task.classes)
+        known = 0  # forgotten runs
         while going(POLL_SECONDS):
             news = results.poll()
+            if len(results.forgotten) > known:
+                known = len(results.forgotten)
+                if _forget(db, results.forgotten):
+                    scrub(db)
             while going(0) and (batch := list(islice(news, BATCH))):
                 undelivered.set(tables.behind_since() or batch[0].record.timestamp / 1000)
                 tables.add(batch)
                 results.mark_done(batch)
             metrics.delivered.labels("folder").inc(tables.write())
             undelivered.set(tables.behind_since())
+
+
+def forget_in_files(config: Config, run_ids: Collection[str]) -> None:
+    """For every folder that there has been. The service may be using them."""
+    for path in progress_folder(config).glob("folder-*.sqlite"):
+        with closing(open_database(path, SCHEMA, FORMAT)) as db:
+            _forget(db, run_ids)
+            scrub(db)
+
+
+def _forget(db: sqlite3.Connection, run_ids: Collection[str]) -> bool:
+    """Has their files written again. Returns whether there was anything to delete."""
+    run_id = "json_extract(CAST(coalesce(decision, corrected) AS TEXT), '$.run_id')"
+    theirs = f"FROM runs WHERE {run_id} IN (SELECT value FROM json_each(?))"
+    behind = "UPDATE files SET unwritten = unwritten + 1 WHERE name IN"
+    ids = [json.dumps(list(run_ids))]
+    with transaction(db):
+        db.execute(f"{behind} (SELECT file {theirs})", ids)
+        return db.execute(f"DELETE {theirs}", ids).rowcount > 0
 
 
 class Tables:

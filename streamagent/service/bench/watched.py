@@ -6,7 +6,7 @@ which changes nothing, and never loses one.
 
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+from filelock import FileLock
 from polars.exceptions import PanicException
 
 from streamagent.bus import Bus
@@ -51,9 +52,30 @@ class Progress(msgspec.Struct):
     problem: str = ""
 
 
+def forget_in_files(config: Config, run_ids: Collection[str]) -> None:
+    """Takes the runs out of every file's progress. The service may be using it."""
+    for saved in (progress_folder(config) / "files").glob("*.json"):
+        with _turn(config):
+            if _forget(progress := load_progress(saved, Progress(1)), run_ids):
+                write_atomically(saved, msgspec.json.encode(progress))
+
+
+def _forget(progress: Progress, run_ids: Collection[str]) -> bool:
+    gone = {run_id for run_id in (*progress.runs, *progress.ended) if run_id in run_ids}
+    progress.runs = {run_id: sent for run_id, sent in progress.runs.items() if run_id not in gone}
+    progress.ended -= gone
+    return bool(gone)
+
+
+def _turn(config: Config) -> FileLock:
+    return FileLock(progress_folder(config) / "files.lock")
+
+
 class WatchedFile:
-    def __init__(self, path: Path, config: Config) -> None:
+    def __init__(self, path: Path, config: Config, forgotten: Collection[str]) -> None:
+        """`forgotten` may grow. Nothing is sent of those runs."""
         self.path, self.config, self._notes = path, config, Notes(path)
+        self._forgotten = forgotten
         name = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:32]
         self._saved = progress_folder(config) / "files" / f"{name}.json"
         self._keep(load_progress(self._saved, Progress(1)))
@@ -75,21 +97,26 @@ class WatchedFile:
             self._seen, self._changing_since = stamp, since
             return True
         self._changing_since = None
-        progress = load_progress(self._saved, Progress(1))
+        with _turn(self.config):
+            self._send_news(bus, stamp, now, has_labels=bool(labels))
+        return True
+
+    def _send_news(self, bus: Bus, stamp: Stamp, now: float, *, has_labels: bool) -> None:
+        _forget(progress := load_progress(self._saved, Progress(1)), self._forgotten)
         if stamp[:1] != progress.stamp[:1]:
             progress.changed_at = now
         progress.stamp, progress.due, progress.problem = stamp, None, ""
         try:
-            steps, found = self._news(progress, now, has_labels=bool(labels))
+            steps, found = self._news(progress, now, has_labels=has_labels)
         except (Exception, PanicException) as error:  # nothing in a file may stop the others
             progress.problem = str(error) if isinstance(error, InputError) else repr(error)
         else:
-            _send(bus, progress, steps, found)
+            wanted = [label for label in found if label.run_id not in self._forgotten]
+            _send(bus, progress, steps, wanted)
         if progress.problem:
             progress.due = min(progress.due or now + RETRY_SECONDS, now + RETRY_SECONDS)
         write_atomically(self._saved, msgspec.json.encode(progress))
         self._keep(progress)
-        return True
 
     def _news(
         self, progress: Progress, now: float, *, has_labels: bool
@@ -127,6 +154,7 @@ class WatchedFile:
 
     def _going_on(self, examples: list[Example], progress: Progress) -> list[Example]:
         """The runs that have not been ended, if the file is still the one that was sent."""
+        examples = [example for example in examples if example.run_id not in self._forgotten]
         if run_id := first_altered(examples, progress.runs):
             raise InputError(
                 f"run {run_id} is no longer what was sent, so nothing more is sent from this file;"

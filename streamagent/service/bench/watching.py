@@ -2,13 +2,14 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 import structlog
 
 from streamagent.bus import Bus, BusError
+from streamagent.bus.registry import Registry
 from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.formats.files import write_atomically
@@ -26,8 +27,14 @@ log = structlog.get_logger()
 
 def watch(folder: Path, config: Config, bus: Bus, metrics: BenchMetrics, going: Going) -> None:
     log.info("watching a folder", folder=str(folder.resolve()))
-    watcher, pause, shown = Watcher(folder, config, bus), 0.0, None
+    with closing(Registry(bus)) as registry:
+        _watch(Watcher(folder, config, bus, registry.history.forgotten), registry, metrics, going)
+
+
+def _watch(watcher: "Watcher", registry: Registry, metrics: BenchMetrics, going: Going) -> None:
+    config, pause, shown = watcher.config, 0.0, None
     while going(pause):
+        registry.poll(0)
         started = time.thread_time()
         busy = watcher.look(time.time(), going)
         pause = max(LOOK_SECONDS, 0 if busy else (time.thread_time() - started) / IDLE_SHARE)
@@ -39,8 +46,8 @@ def watch(folder: Path, config: Config, bus: Bus, metrics: BenchMetrics, going: 
 
 
 class Watcher:
-    def __init__(self, folder: Path, config: Config, bus: Bus) -> None:
-        self.folder, self.config, self.bus = folder, config, bus
+    def __init__(self, folder: Path, config: Config, bus: Bus, forgotten: Collection[str]) -> None:
+        self.folder, self.config, self.bus, self.forgotten = folder, config, bus, forgotten
         self.files: dict[Path, WatchedFile] = {}
         self.problems: dict[str, str] = {}  # by the file's name
 
@@ -57,7 +64,7 @@ class Watcher:
                 return busy
             try:
                 if path not in self.files:
-                    self.files[path] = WatchedFile(path, self.config)
+                    self.files[path] = WatchedFile(path, self.config, self.forgotten)
                 busy |= self.files[path].look(self.bus, labels, now)
                 problem = self.files[path].problem
             except InputError as error:  # with its progress

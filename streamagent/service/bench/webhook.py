@@ -58,16 +58,19 @@ class Webhook:
             while going(POLL_SECONDS):
                 for result in results.poll():
                     undelivered.set(result.record.timestamp / 1000)
-                    if not self._insist(result, going):
+                    if not self._insist(result, results, going):
                         return
                     results.mark_done([result])
                     metrics.delivered.labels("webhook").inc()
                 undelivered.set(0)
 
-    def _insist(self, result: Result, going: Going) -> bool:
+    def _insist(self, result: Result, results: Results, going: Going) -> bool:
         """False if it was told to stop first."""
         pause, told = 0.0, None
         while going(pause):
+            results.registry.poll(0)
+            if results.is_forgotten(result):
+                return True
             if (cause := self._post(result)) is None:
                 if told:
                     log.info("the webhook takes results again")

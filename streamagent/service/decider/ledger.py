@@ -16,6 +16,7 @@ from streamagent.deciding.episode import Episode
 from streamagent.deciding.plate import Plate
 from streamagent.errors import InputError
 from streamagent.formats.records import (
+    PLATE,
     REUSED_KEY,
     Block,
     PlateStatus,
@@ -23,6 +24,7 @@ from streamagent.formats.records import (
     Reused,
     RunRecord,
     pack,
+    run_in_state,
     shape_of,
     unpack,
 )
@@ -30,7 +32,6 @@ from streamagent.formats.topics import Outgoing, Record, Topic
 from streamagent.messages import Measurement
 from streamagent.runs.assembly import Run
 
-PLATE = "plate"  # starts a plate's key, where a run's has the number of a block
 BLOCK_STEPS = 128
 START_STEPS = 3  # that a marker keeps; the first alone may be the same in every run
 TAIL_GROWTH = 1.25  # how much a decided run must grow before the learner gets it again
@@ -159,6 +160,24 @@ def _contradicts(measurement: Measurement, marker: Retired) -> bool:
         step = 1
     held = array("f", marker.start)[(step - 1) * len(row) : step * len(row)]
     return any(a != b and math.isfinite(a - b) for a, b in zip(held, row, strict=False))
+
+
+def erasures(changelog: Iterable[Record], now: float) -> Iterator[Outgoing]:
+    """Takes the records of forgotten runs. Leaves of each run a marker that holds no values."""
+    latest = {record.key or b"": record for record in changelog}
+    for key, record in sorted(latest.items()):
+        if record.value is None or (run_id := run_in_state(key)) is None:
+            continue
+        entry: Block | Retired = unpack(record.value, Block | Retired)
+        if isinstance(entry, Block) or entry.start or entry.times:
+            marker = pack(Retired(now, b"", None)) if key.startswith(b"0:") else None
+            yield Outgoing(Topic.STATE, key, marker, record.partition)
+            yield from run_erasures(run_id)
+
+
+def run_erasures(run_id: str) -> Iterator[Outgoing]:
+    for key in run_id.encode(), run_id.encode() + REUSED_KEY:
+        yield Outgoing(Topic.RUNS, key, None)
 
 
 def plate_change(plate: Plate, *, gone: bool = False) -> Outgoing:

@@ -15,9 +15,10 @@ from streamagent.deciding.agent import Agent, News
 from streamagent.deciding.episode import Episode
 from streamagent.errors import InputError
 from streamagent.formats import codec, mapping
+from streamagent.formats.records import run_in_state
 from streamagent.formats.topics import DAY, Offsets, Outgoing, Record, Topic
 from streamagent.messages import Measurement
-from streamagent.service.decider.ledger import TAIL_GROWTH, Ledger, plate_change
+from streamagent.service.decider.ledger import TAIL_GROWTH, Ledger, erasures, plate_change
 from streamagent.service.decider.setup import Activity, Setup
 from streamagent.service.metrics import DeciderMetrics
 
@@ -35,7 +36,7 @@ log = structlog.get_logger()
 
 
 class Decider:
-    """Serves one claim from its restore until it fails or its partitions move."""
+    """Serves one claim from its restore until it fails or must be restored again."""
 
     def __init__(
         self, setup: Setup, claim: Claim, metrics: DeciderMetrics, activity: Activity
@@ -44,7 +45,8 @@ class Decider:
         self.decode = mapping.measurement_decoder(config.task, config.input)
         self.agent, self.ledger = Agent(config), Ledger(config.task)
         self._use(setup)
-        episodes, self.agent.plates = self.ledger.restore(claim.restore())
+        traces: list[Record] = []
+        episodes, self.agent.plates = self.ledger.restore(self._changelog(traces))
         self.agent.shared = len(claim.positions()) < claim.partitions
         activity.episodes, activity.plates = self.agent.episodes, self.agent.plates
         now, stream = time.time(), config.stream
@@ -57,10 +59,29 @@ class Decider:
 
         self.changed: set[Episode] = set()
         self.outbox: list[Outgoing] = []  # goes out with the next checkpoint
+        if claim.forgotten:
+            self._erase(traces, now)
         self.next_checkpoint = 0.0  # on the monotonic clock
         self.next_sweep = now + min(stream.gap_seconds, stream.timeout_seconds)
         self.probe: tuple[float, Offsets] | None = None  # the input's end at some moment
         self.accepted = self.rejected = self.after_stop = 0  # since the last checkpoint
+
+    def _changelog(self, traces: list[Record]) -> Iterator[Record]:
+        """The records of forgotten runs go to `traces` instead."""
+        for record in self.claim.restore():
+            if self.claim.forgotten and run_in_state(record.key) in self.claim.forgotten:
+                traces.append(record)
+            else:
+                yield record
+
+    def _erase(self, traces: list[Record], now: float) -> None:
+        """A plate goes on without a forgotten well, as it would if the well had never begun."""
+        forgotten, plates, decided = self.claim.forgotten, self.agent.plates, self.activity.decided
+        self.outbox += erasures(traces, now)
+        for plate in [plate for plate in plates.values() if not (plate.decision or plate.wells)]:
+            self.outbox.append(plate_change(plates.pop(plate.name), gone=True))
+        for entry in [entry for entry in decided if entry[1].run.run_id in forgotten]:
+            decided.remove(entry)
 
     def _use(self, setup: Setup) -> None:
         self.setup, self.config, self.config_hash = setup, setup.config, setup.config.digest()
@@ -84,12 +105,17 @@ class Decider:
         """Returns each accepted measurement's run, the run's length then, and its timestamp."""
         arrivals = []
         observe, decode, retired = self.agent.observe, self.decode, self.ledger.retired
-        needs_key = self.claim.partitions > 1
+        needs_key, forgotten = self.claim.partitions > 1, self.claim.forgotten
         for record in records:
             for original, item in decode(record.value, record.key):
                 try:
                     if not isinstance(item, Measurement):
                         raise item
+                    if item.run_id in forgotten:
+                        original = b""  # or its rejection would keep the values
+                        raise InputError(
+                            f"the run {item.run_id!r} was forgotten: a new run needs its own id"
+                        )
                     if needs_key and record.key is None:
                         raise InputError(UNKEYED)
                     if item.run_id in retired:

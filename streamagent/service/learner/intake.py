@@ -12,6 +12,7 @@ from itertools import islice
 import structlog
 
 from streamagent.bus import Bus, Writer
+from streamagent.bus.sqlite import scrub
 from streamagent.bus.store import Store
 from streamagent.config import Config
 from streamagent.errors import InputError
@@ -35,6 +36,7 @@ class Intake:
         self, bus: Bus, writer: Writer, store: Store, status: LearnerStatus, stack: ExitStack
     ) -> None:
         self.writer, self.store, self.status = writer, store, status
+        self.forgotten: frozenset[str] = frozenset()
         self.decode = mapping.label_decoder(store.config.input)
         self.sources = {topic: bus.identity(topic) for topic in (Topic.RUNS, Topic.LABELS)}
         self.runs, self.labels = (
@@ -52,6 +54,16 @@ class Intake:
                 if value is not None:
                     store.adopt(run_id, value)
                     self.copied[run_id] = store.export(run_id) == value
+
+    def forget(self, run_ids: Collection[str]) -> None:
+        """Removes these runs from the store and the memory topic, and passes over them from now."""
+        self.forgotten = frozenset(run_ids)
+        if self.store.forget(run_ids):
+            scrub(self.store.db)
+        if copies := self.forgotten & self.copied.keys():
+            self.writer.write([Outgoing(Topic.MEMORY, name.encode(), None, 0) for name in copies])
+        for run_id in copies:
+            del self.copied[run_id]
 
     def catch_up(self, alive: Callable[[], None]) -> None:
         """Stores all that is on the bus now."""
@@ -87,6 +99,8 @@ class Intake:
         for record in records:
             for original, item in self.decode(record.value, record.key):
                 if not isinstance(item, InputError):
+                    if item.run_id in self.forgotten:
+                        continue
                     labels.append((item, record))
                     if item.label == WITHDRAWN or item.label in classes:
                         continue
@@ -108,6 +122,8 @@ class Intake:
         store, touched = self.store, {label.run_id for label, _ in labels}
         with store.transaction():
             for record, value in _readable(runs):
+                if _run_id(record) in self.forgotten:
+                    continue
                 if _tells_reuse(record):
                     store.put_reuse(_run_id(record), record.timestamp)
                 elif store.put_run(_run_id(record), record.timestamp, value):
@@ -130,18 +146,20 @@ class Intake:
         them, so a memory that was made too small by mistake can be made large again.
         """
         wanted, added = set(remembered), sum(run_id not in self.copied for run_id in remembered)
-        changes = [run_id for run_id in remembered if not self.copied.get(run_id)]
-        leaving = list(islice((run_id for run_id in self.copied if run_id not in wanted), added))
-        changes += leaving
+        others = [run_id for run_id in self.copied if run_id not in wanted]
+        leaving = set(others[:added])
+        # A copy that stays must not outlast the withdrawal of its label.
+        written = [name for name in (*remembered, *others[added:]) if not self.copied.get(name)]
+        changes = [*written, *leaving]
         batch, size = [], 0
         for count, run_id in enumerate(changes, 1):
-            value = self.store.export(run_id) if run_id in wanted else None
+            value = None if run_id in leaving else self.store.export(run_id)
             batch.append(Outgoing(Topic.MEMORY, run_id.encode(), value, 0))
             size += len(value or b"")
             if size > COPY_BYTES or len(batch) == BATCH or count == len(changes):
                 self.writer.write(batch)
                 batch, size = [], 0
-        self.copied |= dict.fromkeys(remembered, True)
+        self.copied |= dict.fromkeys(written, True)
         for run_id in leaving:
             del self.copied[run_id]
 
@@ -174,8 +192,10 @@ def _tells_reuse(record: Record) -> bool:
 def _readable(runs: Sequence[Record]) -> Iterator[tuple[Record, bytes]]:
     """A bad record in the store would pass for damage, and come back with each rebuild."""
     for record in runs:
+        if (value := record.value) is None:
+            continue  # it removes a forgotten run
         try:
-            unpack(value := record.value or b"", Reused if _tells_reuse(record) else RunRecord)
+            unpack(value, Reused if _tells_reuse(record) else RunRecord)
         except InputError as error:
             log.error("skipped a run record", cause=str(error), offset=record.offset)
         else:

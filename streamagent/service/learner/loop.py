@@ -1,7 +1,7 @@
 """The learner: joins runs with their labels, scores them, learns, and publishes model versions."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, closing
 from itertools import islice
 
@@ -19,7 +19,7 @@ from streamagent.online.loop import Loop
 from streamagent.online.monitor import LossMonitor
 from streamagent.online.outcome import Outcome
 from streamagent.online.score import Coverage, Score
-from streamagent.runs.example import SEEDED
+from streamagent.runs.example import SEEDED, digest
 from streamagent.service.learner.intake import Intake
 from streamagent.service.learner.publisher import Publisher
 from streamagent.service.learner.status import LearnerStatus
@@ -67,6 +67,7 @@ class LearnerService:
         while batch := list(islice(stored, 1_000)):
             self._take([(outcome, True) for outcome in batch])
             self.report()
+        self.loop.erase(publisher.history.forgotten)
         self.built = True
 
     def _start_scores(self) -> None:
@@ -99,16 +100,22 @@ class LearnerService:
             self._hold_place(registry)
             intake = Intake(bus, writer, self.store, self.status, stack)
             publisher = Publisher(self.config, registry, writer)
+            forgotten = registry.history.forgotten
+            intake.forget(forgotten)
             if not self.built:  # from all that there is, or its first model would be a poor one
                 intake.catch_up(self.report)
                 self._build(publisher)
             self.loop.live = publisher.live(self.config)
+            self._erase(forgotten)
             self.loop.take_stock()  # the last round may have been lost with the bus
             self.status.connected = True
             while True:
                 self._hold_place(registry)
                 self.loop.live = publisher.live(self.config)
                 self._reconfigure(publisher)
+                if len(forgotten) > len(intake.forgotten):
+                    intake.forget(forgotten)
+                    self._erase(forgotten)
                 backlog, changes = intake.poll()
                 self._take(changes)
                 publisher.announce(self.loop)
@@ -124,8 +131,26 @@ class LearnerService:
         if self.status.announced and registry.history.learner != self.status.name:
             raise SupersededError
 
+    def _erase(self, run_ids: Collection[str]) -> None:
+        self.loop.erase(run_ids)
+        self._unscore(run_ids)
+
     def _take(self, changes: list[tuple[Outcome, bool]]) -> None:
         """Scores the published decisions, and only then lets their runs into the memory."""
+        self._score(changes)
+        self._unscore(outcome.run.run_id for outcome, _ in changes if not outcome.run.label)
+        self.loop.add(outcome for outcome, _ in changes)
+
+    def _unscore(self, run_ids: Iterable[str]) -> None:
+        """If any of these runs was scored, earlier runs take their place in the windows."""
+        if any(run_id in self.live or run_id in self.control for run_id in run_ids):
+            self._start_scores()
+            stored = self.store.outcomes()
+            while batch := [(outcome, True) for _, outcome in islice(stored, 1_000)]:
+                self._score(batch)
+                self.report()
+
+    def _score(self, changes: list[tuple[Outcome, bool]]) -> None:
         for (run, decision, *_, reused), first in changes:
             if reused or self.config.task.expected(run.facts):
                 continue
@@ -135,7 +160,6 @@ class LearnerService:
             for score in (self.live, self.control) if control else (self.live,):
                 if run.label and (first or run.run_id in score):
                     score.add(decision, run.label)
-        self.loop.add(outcome for outcome, _ in changes)
 
     def _round_is_due(self, backlog: int) -> bool:
         loop = self.loop
@@ -160,6 +184,9 @@ class LearnerService:
             return
         finally:
             self.idle_since = time.monotonic()
+        publisher.registry.refresh()
+        if any(digest(i.encode()) not in verdict.model.erased for i in publisher.history.forgotten):
+            return  # a run was forgotten during the round
         publisher.publish(config, verdict, self.inherited)
         status.rounds += 1
         status.last_round, status.round_seconds = time.time(), time.monotonic() - started

@@ -5,6 +5,7 @@ import pytest
 import xlsxwriter
 
 from streamagent.bus.connect import connect
+from streamagent.bus.registry import forgotten_runs
 from streamagent.errors import InputError
 from streamagent.formats import codec
 from streamagent.formats.config_file import load_config
@@ -30,7 +31,7 @@ class Bench:
 
     def look(self, after=1):
         self.now += after
-        watcher = Watcher(self.folder, self.config, self.bus)
+        watcher = Watcher(self.folder, self.config, self.bus, forgotten_runs(self.bus))
         for _ in range(2):  # the first sees that a file has changed, the second that it has settled
             watcher.look(self.now, lambda _: True)
         self.problems, found = watcher.problems, []
