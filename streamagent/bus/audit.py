@@ -19,19 +19,22 @@ from streamagent.formats.topics import Topic
 
 
 def explain(bus: Bus, config: Config, run_id: str) -> dict[str, Any]:
-    """The published decision, with what it was based on and the labels that came for it."""
-    key = run_id.encode()
+    """The published decision, with what it was based on and the labels that came for it.
+    A withdrawal is among those, without a label."""
+    with closing(Registry(bus)) as registry:
+        history, key = registry.history, run_id.encode()
+    if at := history.forgotten.get(run_id):
+        raise InputError(f"the run {run_id!r} was forgotten at {codec.timestamp(at)}")
     published = [r.value for r in read(bus, Topic.DECISIONS) if r.key == key and r.value]
     recorded = [r.value for r in read(bus, Topic.RUNS) if r.key == key and r.value]
     if not published:
         raise InputError(f"there is no decision for the run {run_id!r}")
     found: dict[str, Any] = msgspec.json.decode(published[-1])
-    with closing(Registry(bus)) as registry:
-        configured = [
-            event
-            for event in registry.history.events
-            if isinstance(event, Configured) and event.config_hash == found["config_hash"]
-        ]
+    configured = [
+        event
+        for event in history.events
+        if isinstance(event, Configured) and event.config_hash == found["config_hash"]
+    ]
     found["configuration"] = configured[-1].settings if configured else None
     earlier = [event for event in configured if codec.timestamp(event.at) <= found["decided_at"]]
     if earlier and found["model_version"] == INITIAL:
@@ -47,7 +50,7 @@ def explain(bus: Bus, config: Config, run_id: str) -> dict[str, Any]:
         found["trail"] = [asdict(estimate) for estimate in estimates(run.trail, task.classes)]
     decode = mapping.label_decoder(config.input)
     found["labels"] = [
-        {"label": label.label, "at": codec.timestamp(record.timestamp / 1000)}
+        {"label": label.label or None, "at": codec.timestamp(record.timestamp / 1000)}
         for record in read(bus, Topic.LABELS)
         for _, label in decode(record.value, record.key)
         if not isinstance(label, InputError) and label.run_id == run_id

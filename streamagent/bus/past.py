@@ -1,11 +1,13 @@
 """Reads the service's record from the bus, so that any computer with access to it can."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 
 from streamagent.bus import Bus
-from streamagent.bus.registry import Registry
+from streamagent.bus.labels import Arrival, label_that_counts
+from streamagent.bus.registry import Registry, forgotten_runs
 from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.formats import mapping
@@ -31,22 +33,15 @@ def as_served(bus: Bus, config: Config) -> Config:
 
 
 def labels(bus: Bus, config: Config) -> dict[str, Label]:
-    """Each run's latest label of a known class, by the same rules as in the learner's store."""
-    decode, classes = mapping.label_decoder(config.input), config.task.classes
-    clocks: dict[int, int] = {}  # within a partition the later label wins, whatever its time
-    sent = []
+    """Each run's label that counts."""
+    decode, forgotten = mapping.label_decoder(config.input), forgotten_runs(bus)
+    sent = defaultdict(list)
     for record in read(bus, Topic.LABELS):
-        at = clocks[record.partition] = max(record.timestamp, clocks.get(record.partition, 0))
         for _, label in decode(record.value, record.key):
-            if not isinstance(label, InputError) and (label.label in classes or not classes):
-                sent.append((at, label))
-    found: dict[str, Label] = {}
-    for _, label in sorted(sent, key=lambda item: item[0]):
-        earlier = found.get(label.run_id)
-        if earlier and not label.group:  # a correction need not repeat it
-            label = label._replace(group=earlier.group)
-        found[label.run_id] = label
-    return found
+            if not isinstance(label, InputError) and label.run_id not in forgotten:
+                sent[label.run_id].append(Arrival(label, record.timestamp, record.partition))
+    found = (label_that_counts(arrivals, config.task.classes) for arrivals in sent.values())
+    return {label.run_id: label for label in found if label}
 
 
 def labelled_runs(bus: Bus, config: Config) -> list[tuple[RunRecord, Label]]:

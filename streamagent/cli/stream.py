@@ -14,13 +14,15 @@ from streamagent.bus import Bus, past
 from streamagent.bus.audit import explain
 from streamagent.bus.backup import back_up
 from streamagent.bus.connect import connect
+from streamagent.bus.listing import listing
 from streamagent.bus.period import Period
 from streamagent.bus.registry import Registry
 from streamagent.cli.common import ConfigFile, Overrides
 from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.formats.config_file import load_config
-from streamagent.formats.topics import Record, Topic
+from streamagent.formats.files import write_atomically
+from streamagent.formats.topics import Topic
 
 Since = Annotated[str | None, typer.Option(metavar="DATE", help="The first day, or a time.")]
 Until = Annotated[str | None, typer.Option(metavar="DATE", help="The last day, or a time.")]
@@ -46,6 +48,10 @@ def decisions(
     labels: Annotated[
         bool, typer.Option("--labels", help="Add each run's latest label, as `true_label`.")
     ] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="FILE.html", help="With --run: also write a page."),
+    ] = None,
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
@@ -55,25 +61,26 @@ def decisions(
         raise InputError("--labels does not go with --follow, --rejected or --plates")
     if run_id is not None and (since or until):
         raise InputError("--since and --until do not go with --run")
-    if verify and run_id is None:
-        raise InputError("--verify needs --run")
+    if (verify or output) and run_id is None:
+        raise InputError(f"{'--verify' if verify else '--output'} needs --run")
     if rejected + plates + corrections + (run_id is not None) > 1:
         raise InputError("give only one of --run, --rejected, --plates and --corrections")
     asked = {Topic.REJECTED: rejected, Topic.PLATES: plates, Topic.CORRECTIONS: corrections}
     topic = next(filter(asked.get, asked), Topic.DECISIONS)
-    with closing(connect(config, create=False)) as bus, closing(bus.reader(topic)) as reader:
+    with closing(connect(config, create=False)) as bus:
         if run_id is None:
-            records = filter(period.holds, reader.drain())
-            _show(_with_labels(bus, config, records) if labels else records)
-            while follow:
-                _show(filter(period.holds, reader.poll(1)))
+            for messages in listing(bus, config, topic, period, follow=follow):
+                _show(_with_labels(bus, config, messages) if labels else messages)
             return
-        while follow and not any(record.key == run_id.encode() for record in reader.poll(1)):
-            pass
+        with closing(bus.reader(topic)) as reader:
+            while follow and not any(record.key == run_id.encode() for record in reader.poll(1)):
+                pass
         explained = explain(bus, config, run_id)
         if verify:
             explained["verified"] = _verify(bus, config, explained)
         print(json.dumps(explained))
+        if output:
+            write_atomically(output, _page(bus, config, run_id, explained.get("verified")))
         if explained.get("verified") is False:
             raise typer.Exit(1)
 
@@ -88,18 +95,29 @@ def backup(
     print(f"Saved {folder}. To restore it, start the service with a copy of it as state_dir.")
 
 
-def _with_labels(bus: Bus, config: Config, records: Iterable[Record]) -> Iterator[Record]:
+def _with_labels(bus: Bus, config: Config, messages: Iterable[bytes]) -> Iterator[bytes]:
     known = past.labels(bus, past.as_served(bus, config))
-    for record in records:
-        message = msgspec.json.decode(record.value or b"")
+    for message in map(msgspec.json.decode, messages):
         label = known.get(message["run_id"])
-        message["true_label"] = label.label if label else None
-        yield record._replace(value=msgspec.json.encode(message))
+        yield msgspec.json.encode(message | {"true_label": label.label if label else None})
 
 
-def _show(records: Iterable[Record]) -> None:
-    sys.stdout.buffer.writelines(record.value + b"\n" for record in records if record.value)
+def _show(messages: Iterable[bytes]) -> None:
+    sys.stdout.buffer.writelines(message + b"\n" for message in messages)
     sys.stdout.buffer.flush()
+
+
+def _page(bus: Bus, config: Config, run_id: str, verified: bool | None) -> bytes:
+    from streamagent.bus.history import explanation
+    from streamagent.bus.history.keeping import history_now
+    from streamagent.service.web.page.saved import saved_page
+
+    config = past.as_served(bus, config)
+    with history_now(bus, config) as db, closing(Registry(bus)) as registry:
+        if (run := explanation.known(db, run_id)) is None:
+            raise InputError(f"the run {run_id!r} is older than stream.retention_days")
+        course = explanation.recorded(bus, config.task, run, registry.history.events)
+    return saved_page(config, run | {"course": course, "verified": verified})
 
 
 def _verify(bus: Bus, config: Config, explained: dict[str, Any]) -> bool:

@@ -3,8 +3,12 @@
 import threading
 import time
 
+from prometheus_client.registry import Collector
+
 from streamagent.config import Role
+from streamagent.service.bench.parts import BenchMetrics
 from streamagent.service.decider.setup import Activity, Setup
+from streamagent.service.historian import Historian
 from streamagent.service.learner.process import LearnerProcess, check_device
 from streamagent.service.metrics import (
     DeciderMetrics,
@@ -15,7 +19,6 @@ from streamagent.service.metrics import (
 )
 from streamagent.service.models import LiveModel
 from streamagent.service.reload import Reloader
-from streamagent.service.trend import Trend
 
 STUCK_SECONDS = 300  # in one micro-batch; a bus that fails says so much sooner
 
@@ -25,10 +28,11 @@ class ServiceState:
         self.settings, self.role, self.stop = settings, role, stop
         self.deciding = False
         self.started, self.stepped = time.time(), time.monotonic()
-        self.activity, self.trend = Activity(), Trend()
+        self.activity = Activity()
+        self.historian = Historian(lambda: self.models.history.forgotten)
         self.metrics = Metrics()
         self.models = LiveModel(settings, ModelMetrics(self.metrics))
-        self.learner = LearnerProcess()
+        self.learner, self.bench_metrics = LearnerProcess(), BenchMetrics(self.metrics)
         self.bus_errors = self.metrics.counter("bus_errors", "Failures of the bus, waited out.")
         self.metrics.gauge("ready", "What /-/ready says.").set_function(self.ready)
         reloaded = self.metrics.gauge("config_last_reload_successful", "0 if a reload failed.")
@@ -51,6 +55,14 @@ class ServiceState:
         working = learning if self.role is Role.LEARNER else self.deciding
         return working and not self.stop.is_set()
 
+    def lag(self) -> float:
+        """Messages that wait for this process's decider."""
+        return 0 if self.role is Role.LEARNER else total(self.decider_metrics.lag)
+
     def healthy(self) -> bool:
         """False only if a restart would help: waiting for the bus is healthy."""
         return not self.deciding or time.monotonic() - self.stepped < STUCK_SECONDS
+
+
+def total(metric: Collector) -> float:
+    return sum(sample.value for family in metric.collect() for sample in family.samples)

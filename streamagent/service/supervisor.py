@@ -18,7 +18,6 @@ from streamagent.config import Role
 from streamagent.errors import InputError
 from streamagent.service import systemd
 from streamagent.service.bench import Part, configured_parts, run_part
-from streamagent.service.bench.parts import BenchMetrics
 from streamagent.service.bus_check import BusCheck
 from streamagent.service.decider.loop import Decider
 from streamagent.service.reload import Reloader
@@ -27,6 +26,7 @@ from streamagent.service.web import page
 from streamagent.service.web.server import probe, scrape, serving
 
 SHUTDOWN_SECONDS = 8
+BUSY_LAG = 1_000  # messages; a decider that keeps up has fewer waiting at any moment
 
 log = structlog.get_logger()
 
@@ -39,13 +39,12 @@ class Service:
         self.failure: Exception | None = None
         self.state = ServiceState(settings, role, stop)
         self.bus_check = BusCheck(lambda: settings.config, lambda: self.state.models.history)
-        self.bench_metrics = BenchMetrics(self.state.metrics)
 
     @contextmanager
     def running(self) -> Iterator[str]:
         """Yields the HTTP address. If a part fails it sets `stop`, and its error is raised here."""
         threadpool_limits(1, "blas")
-        parts = [self._check, self._follow, self._reload, self._report]
+        parts = [self._check, self._follow, self._reload, self._report, self._remember]
         parts += [self._decide] * (self.role is not Role.LEARNER)
         parts += [self._learn] * (self.role is not Role.DECIDER)
         if self.role is not Role.DECIDER:
@@ -125,10 +124,14 @@ class Service:
                 systemd.notify("STATUS=ready", "READY=1", "WATCHDOG=1")
             else:
                 systemd.notify("STATUS=waiting for the bus", "WATCHDOG=1")
-            self.state.trend.add(
-                time.time(), self.state.learner.status.live, self.state.learner.status.control
-            )
         systemd.notify("STOPPING=1")
+
+    def _remember(self) -> None:
+        def busy() -> bool:
+            return self.state.deciding and self.state.lag() > BUSY_LAG
+
+        if self._loaded():
+            self.state.historian.run(self.settings.config, self.stop, busy)
 
     def _learn(self) -> None:
         if self._loaded():
@@ -142,9 +145,9 @@ class Service:
 
         while self._loaded():
             if going(0):
-                run_part(key, part, self.settings.config, self.bench_metrics, going)
+                run_part(key, part, self.settings.config, self.state.bench_metrics, going)
             else:
-                self.bench_metrics.clear()
+                self.state.bench_metrics.clear()
                 self.stop.wait(1)
 
     def _decide(self) -> None:

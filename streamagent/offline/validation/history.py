@@ -2,30 +2,34 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import median_low
-
-import msgspec
+from functools import cache
 
 from streamagent.bus import Bus, past
+from streamagent.bus.history.keeping import history_now
+from streamagent.bus.history.questions import Runs
 from streamagent.bus.period import Period
 from streamagent.config import Config
 from streamagent.formats.codec import timestamp
-from streamagent.formats.records import RunRecord
-from streamagent.formats.topics import Topic
-from streamagent.messages import PlateDecision
+from streamagent.messages import Decision, PlateDecision, Reason
 from streamagent.offline.validation.cases import Case
 from streamagent.offline.validation.document import Document
 from streamagent.offline.validation.figures import Figures, figures
 from streamagent.offline.validation.verdict import Verdict, verdict
 
-VALUE_BYTES = 4
 MOST = 0.9  # of the decisions; the rest can move the accuracy by ten points at most
+CASES = """
+SELECT run_id, answer, probability, step, control, reason, version, shadow, paused, plate,
+    label, coalesce(plate, label_group, run_group, char(0) || run_id), whole, length, told
+FROM decided WHERE scored ORDER BY at, run_id
+"""
 
 
 def period_report(bus: Bus, config: Config, period: Period) -> Document:
     config = past.as_served(bus, config)
-    decided = [record for record in past.read(bus, Topic.DECISIONS) if period.holds(record)]
-    cases = list(_cases(bus, config, {record.key for record in decided}))
+    with history_now(bus, config) as db:
+        runs = Runs(db, config.task.max_steps, period)
+        decided, *times = runs.ask("SELECT count(*), min(at), max(at) FROM decided").fetchone()
+        cases = list(_cases(runs))
     by_version = defaultdict(list)
     for case in cases:
         by_version[case.decision.model_version].append(case)
@@ -34,11 +38,10 @@ def period_report(bus: Bus, config: Config, period: Period) -> Document:
         interval = config.input.interval_seconds
         return figures(_fairly(some), config.reward, config.task.max_steps, interval)
 
-    times = [record.timestamp / 1000 for record in decided]
-    first, last = (timestamp(min(times)), timestamp(max(times))) if times else (None, None)
+    first, last = map(timestamp, times) if decided else (None, None)
     span = f" from {first[:10]} to {last[:10]} (UTC)" if first and last else " in this period"
     method = [
-        f"The service made {len(decided):,} decisions{span}. The figures rest on the"
+        f"The service made {decided:,} decisions{span}. The figures rest on the"
         f" {len(cases):,} that a model made for a sample whose label has come. The record is kept"
         f" for {config.stream.retention_days:g} days, and the settings are the service's latest."
     ]
@@ -46,10 +49,10 @@ def period_report(bus: Bus, config: Config, period: Period) -> Document:
     if cases:
         found = scores(cases)
         doubt = (
-            f"Only {len(cases):,} of {len(decided):,} decisions could be scored. If labels come"
+            f"Only {len(cases):,} of {decided:,} decisions could be scored. If labels come"
             " more often for some answers than for others, the figures mislead."
         )
-        few = len(cases) < MOST * len(decided)
+        few = len(cases) < MOST * decided
         said = verdict(found, config.policy.max_early_loss, [doubt] * few)
         method.append(
             f"A stopped run has no whole-run answer, so the whole-run figures, early losses and"
@@ -65,33 +68,37 @@ def period_report(bus: Bus, config: Config, period: Period) -> Document:
         found,
         cases,
         method,
-        {"decisions": len(decided), "first": first, "last": last},
+        {"decisions": decided, "first": first, "last": last},
         {key: audited[key] for key in ("task", "reward", "policy", "learning")},
         versions={v: scores(by_version[v]) for v in sorted(by_version, key=lambda v: v or 0)},
     )
 
 
-def _cases(bus: Bus, config: Config, keys: set[bytes | None]) -> Iterator[Case]:
-    runs, task = past.labelled_runs(bus, config), config.task
-    decode = msgspec.json.Decoder(PlateDecision).decode
-    plates = {r.key: decode(r.value) for r in past.read(bus, Topic.PLATES) if r.value}
+def _cases(runs: Runs) -> Iterator[Case]:
+    @cache
+    def stop(plate: str, step: int) -> PlateDecision:
+        return PlateDecision(plate, step, True, False, False, 0, Reason.CONFIDENT, None, {}, {})
 
-    def measured(run: RunRecord) -> int:
-        return len(run.values) // (VALUE_BYTES * len(task.channels))
-
-    whole = [measured(run) for run, _ in runs if run.complete and run.decision.unbiased]
-    usual = median_low(whole or [task.max_steps])
-    for run, label in runs:
-        decision = run.decision
-        if decision.model_version is not None and decision.run_id.encode() in keys:
-            yield Case(
-                decision,
-                label.label,
-                decision.plate or label.group or run.group or f"\0{decision.run_id}",
-                run.whole,
-                measured(run) if run.complete else max(usual, measured(run)),
-                plates.get(decision.plate.encode()) if decision.plate else None,
-            )
+    for (
+        run_id,
+        answer,
+        stated,
+        step,
+        control,
+        reason,
+        *about,
+        label,
+        unit,
+        whole,
+        length,
+        told,
+    ) in runs.ask(CASES):
+        probabilities = {} if stated is None else {answer: stated}
+        decision = Decision(
+            run_id, answer, probabilities, step, bool(told), control, Reason(reason), *about
+        )
+        plate = stop(decision.plate, told) if decision.plate and told else None
+        yield Case(decision, label, unit, whole, length, plate)
 
 
 def _fairly(cases: Sequence[Case]) -> Sequence[Case]:

@@ -41,7 +41,7 @@ class Decider:
     def __init__(
         self, setup: Setup, claim: Claim, metrics: DeciderMetrics, activity: Activity
     ) -> None:
-        config, self.claim, self.metrics, self.activity = setup.config, claim, metrics, activity
+        config, self.claim, self.metrics = setup.config, claim, metrics
         self.decode = mapping.measurement_decoder(config.task, config.input)
         self.agent, self.ledger = Agent(config), Ledger(config.task)
         self._use(setup)
@@ -147,7 +147,6 @@ class Decider:
         if not self.rejected:
             log.warning("rejected a measurement", cause=str(error)[:200], offset=record.offset)
         self.rejected += 1
-        self.activity.rejected.append((time.time(), str(error)[:300]))
         if isinstance(item, Measurement) and (episode := self.agent.episodes.get(item.run_id)):
             self.changed.add(episode)  # it remembers a conflict
 
@@ -213,8 +212,6 @@ class Decider:
         self.outbox = []
 
         now = time.time()
-        for episode in news.decided:
-            self.activity.decided.append((now, episode))
         self.metrics.count(
             news, self.config.task.max_steps, {e: now - at for e, at in measured.items()}
         )

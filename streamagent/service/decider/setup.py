@@ -1,6 +1,5 @@
 """What the decider takes from the rest of the service, and what it shows to it."""
 
-from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,9 +20,7 @@ class Setup(NamedTuple):
 
 @dataclass
 class Activity:
-    """The decider's latest work, for the page. Only the decider's thread changes it."""
+    """The decider's work in hand, for the page. Only the decider's thread changes it."""
 
     episodes: dict[str, Episode] = field(default_factory=dict)  # open, and recently decided
     plates: dict[str, Plate] = field(default_factory=dict)
-    decided: deque[tuple[float, Episode]] = field(default_factory=lambda: deque(maxlen=50))
-    rejected: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=20))

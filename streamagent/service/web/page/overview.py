@@ -1,29 +1,32 @@
-"""Everything on the page but a run's explanation. It reads only what is in this process."""
+"""Everything on the page but the list of runs and their explanations. It never asks the bus."""
 
+import sqlite3
 import time
 from collections.abc import Mapping
 from itertools import islice
 
-from prometheus_client.registry import Collector
-
+from streamagent.bus.history.questions import Runs
+from streamagent.bus.period import Period
 from streamagent.config import Role
 from streamagent.deciding.rules import still_needed
-from streamagent.formats.records import Event, LearnerStarted, Promoted, Published
-from streamagent.messages import Reason
-from streamagent.service.state import ServiceState
+from streamagent.formats.records import Event, Forgotten, LearnerStarted, Promoted, Published
+from streamagent.service.state import ServiceState, total
 from streamagent.service.web.page import runs
 from streamagent.service.web.page.plates import plates
+from streamagent.service.web.page.totals import Totals
+from streamagent.service.web.page.trouble import rejected, trouble
 
 VERSIONS = 5
 EVENTS = 4
-MODES = ("live", "shadow")
-EARLY = (Reason.CONFIDENT, Reason.PLATE)
 
 
-def overview(service: ServiceState, query: Mapping[str, str]) -> dict[str, object]:
+def overview(
+    totals: Totals, service: ServiceState, db: sqlite3.Connection, query: Mapping[str, str]
+) -> dict[str, object]:
     (config, model, recovering, paused), history = service.setup(), service.models.history
     lacking, short = still_needed(config, model)
     notable = filter(_notable, reversed(history.events))
+    level, changes = db.execute("SELECT level, changes FROM about").fetchone()
     return {
         "now": time.time(),
         "started": service.started,
@@ -38,7 +41,7 @@ def overview(service: ServiceState, query: Mapping[str, str]) -> dict[str, objec
         "reload_error": service.settings.error,
         "model_version": model.version if model else None,
         "wanted_version": history.live,
-        "model_failures": _total(service.models.metrics.failures),
+        "model_failures": total(service.models.metrics.failures),
         "recovering": recovering,
         "limit": config.policy.max_early_loss,
         "lacking": lacking,
@@ -52,37 +55,34 @@ def overview(service: ServiceState, query: Mapping[str, str]) -> dict[str, objec
             {"published": version, "served": version.version in history.served}
             for version in list(history.versions.values())[: -VERSIONS - 1 : -1]
         ],
-        "events": list(islice(notable, EVENTS)),
+        "events": [_brief(event) for event in islice(notable, EVENTS)],
         "decider": None if service.role is Role.LEARNER else _decider(service, query),
         "learner": None if service.role is Role.DECIDER else service.learner.status,
         "superseded": service.learner.superseded,
-        "trend": service.trend.points,
+        "retention_days": config.stream.retention_days,
+        "history": {"level": level, "changes": changes, "error": service.historian.error},
+        "totals": totals.of(db, config, query.get("period")),
+        "trouble": trouble(Runs(db, config.task.max_steps, Period()), service.activity.episodes),
+        "rejected": rejected(db),
+        "bad_files": total(service.bench_metrics.bad_files),
     }
 
 
 def _decider(service: ServiceState, query: Mapping[str, str]) -> dict[str, object]:
-    metrics, activity, task = (
-        service.decider_metrics,
-        service.activity,
-        service.settings.config.task,
-    )
+    activity, task = service.activity, service.settings.config.task
     channel = task.channels.index(name) if (name := query.get("channel")) in task.channels else 0
     return {
-        "decisions": _total(metrics.decisions),
-        "early": sum(_total(metrics.decisions, reason=r, control="false") for r in EARLY),
-        "freed": {mode: _total(metrics.steps_freed, mode=mode) for mode in MODES},
-        "corrections": _total(metrics.corrections),
         "plates": plates(activity, task),
-        "saved": {mode: _total(metrics.steps_saved, mode=mode) for mode in MODES},
-        "possible": {mode: _total(metrics.steps_possible, mode=mode) for mode in MODES},
-        "after_stop": _total(metrics.after_stop),
-        "lag": _total(metrics.lag),
-        "open": _total(metrics.open_runs),
-        "rejections": _total(metrics.rejections),
+        "lag": service.lag(),
+        "open": total(service.decider_metrics.open_runs),
         "in_progress": runs.in_progress(activity, task, channel),
-        "decided": runs.decided(activity),
-        "rejected": list(activity.rejected)[::-1],
     }
+
+
+def _brief(event: Event) -> object:
+    if isinstance(event, Forgotten):
+        return {"type": "Forgotten", "at": event.at, "runs": len(event.run_ids)}
+    return event
 
 
 def _notable(event: Event) -> bool:
@@ -90,8 +90,3 @@ def _notable(event: Event) -> bool:
     if isinstance(event, Promoted):
         return event.by_person
     return not isinstance(event, Published | LearnerStarted)
-
-
-def _total(metric: Collector, **labels: str) -> float:
-    samples = (sample for family in metric.collect() for sample in family.samples)
-    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())

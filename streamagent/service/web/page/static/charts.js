@@ -1,5 +1,7 @@
 // Line charts by uPlot, and small curves in SVG.
 
+import { h } from "./dom.js";
+
 const HEIGHT = 150;
 const colour = (name) => () => getComputedStyle(document.body).getPropertyValue(name);
 const charts = new Map(); // by container
@@ -62,7 +64,7 @@ export function extent(curves) {
   return values.length ? [Math.min(...values), Math.max(...values)] : [0, 0];
 }
 
-/** One channel across the width of a full run, with gaps where values are missing. */
+/** One channel across the width of a full run, with axes, and with gaps where values are missing. */
 export function curve({ stride, values }, [low, high], steps, mark) {
   const x = (step) => ((100 * step) / steps).toFixed(2);
   const y = (value) => (high > low ? 95 - (90 * (value - low)) / (high - low) : 50).toFixed(1);
@@ -74,7 +76,10 @@ export function curve({ stride, values }, [low, high], steps, mark) {
   const picture = svg("svg", { class: "curve", viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true });
   picture.append(svg("rect", { width: x(Math.min(steps, values.length * stride)), height: 100 }), svg("path", { d: line.join("") }));
   if (mark) picture.append(svg("path", { class: "mark", d: `M${x(mark)} 0v100` }));
-  return picture;
+  // Enough digits to tell the two ends apart.
+  const digits = Math.min(7, 3 + Math.max(0, Math.floor(Math.log10(Math.max(-low, high) / (high - low) || 1))));
+  const ends = values.some((value) => value != null) ? [high, low].map((end) => h("span", String(+end.toPrecision(digits)))) : [];
+  return h("span.axes", h("span.y", ends), picture, h("span.x", h("span", "0"), h("span", `step ${steps}`)));
 }
 
 function svg(tag, attributes) {

@@ -13,11 +13,19 @@ export function h(name, ...children) {
   return element;
 }
 
-/** Leaves unchanged content alone, so that focus and selected text survive a refresh. */
+/** Returns whether anything changed. Unchanged content is left alone, so that selected text
+ * survives a refresh, and a button that is drawn anew keeps the focus. */
 export function show(id, ...children) {
   const target = byId(id);
   const fresh = h("div", ...children);
-  if (fresh.innerHTML !== target.innerHTML) target.replaceChildren(...fresh.childNodes);
+  if (fresh.innerHTML === target.innerHTML) return false;
+  const focused = target.contains(document.activeElement) && document.activeElement;
+  target.replaceChildren(...fresh.childNodes);
+  if (focused && focused !== target) {
+    const again = [...target.querySelectorAll("button")].find(({ value }) => value === focused.value);
+    (again ?? target).focus({ preventScroll: true });
+  }
+  return true;
 }
 
 export const count = (n) => Math.round(n).toLocaleString("en");
@@ -44,15 +52,21 @@ export function clock(seconds) {
   return date.toLocaleString("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
 }
 
+export const date = (seconds) => new Date(1000 * seconds).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" });
 export const time = (seconds) => h("time", clock(seconds));
 export const empty = (text) => h("p.empty", text);
 export const badge = (tone, text) => h(`span.badge.${tone}`, text);
-export const clipped = (text) => h("span.clipped", { title: text }, text);
+
+/** An id on one line. A long one loses its middle, since its end names the well. */
+export function runName(id) {
+  const letters = [...id];
+  return h("b.name", { title: id }, h("span", letters.slice(0, -6).join("")), h("span", letters.slice(-6).join("")));
+}
 
 /** The name of the CSS variable with a class's colour. */
 export const hue = (task, name) => `--c${Math.max(0, task.classes.indexOf(name)) % 8}`;
 export const tone = (task, name) => ({ "--tone": `var(${hue(task, name)})` });
-export const className = (task, name) => h("span.class.clipped", { style: tone(task, name), title: name }, name);
+export const className = (task, name) => h("span.class", { style: tone(task, name) }, name);
 
 /** A bar of `[share, style]` parts. */
 export function meter(...parts) {

@@ -1,7 +1,7 @@
 // How learning is going: trends, the confusion matrix, guarantees, versions and drift.
 
 import { clear, plot } from "./charts.js";
-import { badge, byId, className, clipped, count, empty, fixed, h, meter, percent, row, show, table, time } from "./dom.js";
+import { badge, byId, className, count, empty, fixed, h, meter, percent, plural, row, show, table, time } from "./dom.js";
 
 const LINES = [{ label: "All runs", hue: "--accent" }, { label: "Control runs", hue: "--control", dash: [4, 4] }];
 const TRENDS = {
@@ -18,19 +18,19 @@ function xTick(seconds, chart) {
   return date.toLocaleTimeString("en-GB", { timeStyle: span > 600 ? "short" : "medium" });
 }
 
-export function showTrends({ trend, now }) {
-  const points = trend.length ? [...trend, [now, ...trend.at(-1).slice(1)]] : [];
+export function showTrends({ totals: { trend: points } }) {
   const column = (index) => points.map((point) => point[index] ?? null);
   Object.entries(TRENDS).forEach(([id, options], i) => {
     if (points.length) return plot(byId(id), [0, 1 + i, 4 + i].map(column), { ...options, lines: LINES, time: true, xTick });
     clear(byId(id));
-    show(id, empty("This starts with the first label."));
+    show(id, empty("This starts with the first label for a model's answer."));
   });
 }
 
-export function showConfusion({ learner, task }) {
-  if (!learner.live) return show("confusion", empty("This fills in as labels arrive."));
-  const matrix = new Map(Object.entries(learner.live.confusion).map(([name, cells]) => [name, new Map(Object.entries(cells))]));
+export function showConfusion({ totals, task }) {
+  if (!totals.scored) return show("confusion", empty("This fills in as labels arrive."));
+  const matrix = new Map(totals.confusion.map(([label]) => [label, new Map()]));
+  for (const [label, answer, runs] of totals.confusion) matrix.get(label).set(answer ?? "", runs);
   const answered = (name) => [...matrix.values()].some((cells) => cells.has(name));
   const labels = [...new Set([...task.classes, ...matrix.keys()])].filter((name) => matrix.get(name)?.size);
   const answers = [...task.classes, ""].filter((name) => labels.includes(name) || answered(name));
@@ -44,7 +44,7 @@ export function showConfusion({ learner, task }) {
     };
     return h("tr", h("th", { scope: "row" }, className(task, label)), answers.map(cell));
   });
-  const grid = table(["Label ↓  Answer →", ...answers.map((name) => clipped(name || "no answer"))], rows);
+  const grid = table(["Label ↓  Answer →", ...answers.map((name) => name || "no answer")], rows);
   grid.classList.add("matrix");
   show("confusion", grid);
 }
@@ -63,7 +63,7 @@ function versionRow({ published, served }, live) {
   const [tone, text] = published.version === live ? ["good", "In use"]
     : served ? ["plain", "Used before"]
     : published.passed ? ["info", "Passed"] : ["warn", "Failed the check"];
-  return row(h("b", published.version), time(published.at), count(published.runs), fixed(published.cost), badge(tone, text), h("span.note", published.reason));
+  return row(h("b", published.version), time(published.at), count(published.runs), fixed(published.cost), [badge(tone, text), h("p.note", published.reason)]);
 }
 
 function eventText(event) {
@@ -74,6 +74,7 @@ function eventText(event) {
     case "Promoted": return `Version ${event.version} promoted by a person`;
     case "Released": return "New versions may go into use again";
     case "Configured": return event.error ? `Settings refused: ${event.error}` : `Settings ${event.config_hash} loaded`;
+    case "Forgotten": return `${plural(event.runs, "run")} forgotten`;
     default: return event.type;
   }
 }
@@ -81,7 +82,7 @@ function eventText(event) {
 export function showModels(state) {
   show("guarantees", state.guarantees.map(guarantee));
   const rows = state.versions.map((version) => versionRow(version, state.model_version));
-  show("versions", rows.length ? table(["Version", "Made", "Runs", "Cost", "State", "Why"], rows) : empty("No version has been learned yet."));
+  show("versions", rows.length ? table(["Version", "Made", "Runs", "Cost", "State"], rows) : empty("No version has been learned yet."));
   show("drift", state.recovering ? "Recovering from drift" : state.learning ? "No drift at present" : "Drift is not looked for while learning is off");
   show("events", h("ul.log", state.events.map((event) => h("li", time(event.at), h("span", eventText(event))))));
 }

@@ -1,44 +1,38 @@
 // Polls the service while the page is visible, and wires up the controls.
 
+import { ask } from "./ask.js";
+import { choose, showDecisions } from "./decisions.js";
+import { followRun, openRun } from "./dialog.js";
 import { byId, h, show } from "./dom.js";
-import { explain } from "./explain.js";
 import { showHealth, showOffline } from "./health.js";
 import { showConfusion, showModels, showTrends } from "./learning.js";
 import { showPlates } from "./plates.js";
 import { showRejected, showRuns } from "./runs.js";
+import { showTiles } from "./tiles.js";
 
 const POLL_MS = 1000;
-const TIMEOUT_MS = 10000;
-const dialog = document.querySelector("dialog");
 let state;
 
 function render() {
   document.querySelector("main").hidden = false;
-  const present = { decider: state.decider, learner: state.learner, guarantees: state.guarantees.length, plates: state.decider?.plates.length };
+  const present = { decider: state.decider, guarantees: state.guarantees.length };
   for (const part of document.querySelectorAll("[data-needs]")) part.hidden = !present[part.dataset.needs];
   show("channel", state.task.channels.map((name) => h("option", { value: name }, name)));
-  showHealth(state);
-  showModels(state);
-  showRejected(state);
+  for (const part of [showHealth, showTiles, showTrends, showConfusion, showModels, showRejected]) part(state);
   if (state.decider) {
     showPlates(state);
     showRuns(state);
   }
-  if (state.learner) {
-    showTrends(state);
-    showConfusion(state);
-  }
 }
 
 async function refresh() {
-  const query = new URLSearchParams({ channel: byId("channel").value });
-  const fresh = await fetch(`overview.json?${query}`, { signal: AbortSignal.timeout(TIMEOUT_MS) })
-    .then((response) => response.json())
-    .catch(() => null);
+  const fresh = await ask("overview.json", { channel: byId("channel").value, period: byId("period").value });
   document.body.classList.toggle("offline", !fresh);
+  if (state) followRun(state.task);
   if (!fresh) return showOffline(state?.now);
   state = fresh;
   render();
+  await showDecisions(state);
 }
 
 async function poll() {
@@ -51,15 +45,27 @@ async function poll() {
 
 byId("plates").onclick = byId("open").onclick = byId("decisions").onclick = ({ target }) => {
   const button = target.closest("button") ?? target.closest("tr")?.querySelector("button");
-  if (button) explain(state.task, button.value);
+  button?.focus({ preventScroll: true });
+  if (button) openRun(state.task, button.value);
 };
-byId("find").onsubmit = (event) => {
+byId("tiles").onclick = ({ target }) => {
+  if (!target.closest("button")) return;
+  byId("find").value = "";
+  byId("kind").value = target.closest("button").value;
+  byId("kind").focus({ preventScroll: true });
+  byId("kind").closest("section").scrollIntoView();
+  choose(state);
+};
+byId("find").oninput = byId("kind").onchange = () => choose(state);
+byId("find").form.onsubmit = async (event) => {
   event.preventDefault();
-  explain(state.task, new FormData(event.target).get("id"));
+  await choose(state);
+  const found = [...byId("decisions").querySelectorAll("button")];
+  const meant = found.length === 1 ? found[0] : found.find(({ value }) => value === byId("find").value.trim());
+  if (meant) openRun(state.task, meant.value);
 };
-window.onresize = () => (byId("open").style.minHeight = "");
+byId("more").onclick = () => choose(state, true);
+byId("period").onchange = () => Promise.all([choose(state), refresh()]);
 byId("channel").onchange = refresh;
-dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
-// Focus would return to the run's button, and hold its list still.
-dialog.onclose = () => document.activeElement.closest("#plates, #open, #decisions") && document.activeElement.blur();
+window.onresize = () => (byId("open").style.minHeight = "");
 poll();

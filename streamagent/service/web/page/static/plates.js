@@ -1,6 +1,7 @@
 // Each plate as its grid of wells, which fill in with their answers.
 
-import { badge, byId, className, clipped, count, duration, h, plural, show, tone } from "./dom.js";
+import { badge, byId, className, count, duration, h, plural, show, tone } from "./dom.js";
+import { held } from "./still.js";
 
 const POSITION = /(?:^|[^A-Za-z])([A-Z]|A[A-F])0?(\d\d?)$/;
 
@@ -39,8 +40,10 @@ export function showPlates(state) {
     const decided = plate.wells.filter((well) => well.decided).length;
     const failed = Object.keys(plate.decision?.failed_controls ?? {}).length;
     const note = `Step ${plate.step} · ${count(decided)} of ${plural(plate.wells.length, "well")} decided`;
-    return h("div.plate", h("b", clipped(plate.name)), grid(task, plate), h("span.note", note), h("div", status(state, plate), failed > 0 && badge("bad", `${plural(failed, "control")} failed`)));
+    return h("div.plate", h("b", plate.name), grid(task, plate), h("span.note", note), h("div", status(state, plate), failed > 0 && badge("bad", `${plural(failed, "control")} failed`)));
   };
   show("plate-legend", task.classes.map((name) => className(task, name)));
-  if (!byId("plates").querySelector(":active, :focus-visible")) show("plates", plates.map(card));
+  if (held("plates")) return;
+  byId("plates").closest("section").hidden = !plates.length;
+  show("plates", plates.map(card));
 }

@@ -1,0 +1,216 @@
+"""Copies records from the bus into the history. Each batch is stored with its offsets."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
+from itertools import islice
+from typing import Any
+
+import msgspec
+import structlog
+
+from streamagent.bus import Bus, Reader
+from streamagent.bus.labels import Arrival, label_that_counts
+from streamagent.bus.rejections import Rejections
+from streamagent.config import Config
+from streamagent.errors import InputError
+from streamagent.formats import mapping
+from streamagent.formats.records import REUSED_KEY, RunRecord, shape_of, unpack
+from streamagent.formats.topics import Offsets, Record, Topic
+from streamagent.messages import Decision, Label, PlateDecision, Reason
+
+BATCH = 500  # records in one transaction, which takes about 10 ms
+VALUE_BYTES = 4
+KEPT_REJECTED = 1_000  # runs; the page shows a few, and `decisions --rejected` has them all
+OLD_REJECTED = f"""DELETE FROM rejected WHERE rowid IN (
+    SELECT rowid FROM rejected ORDER BY at DESC LIMIT -1 OFFSET {KEPT_REJECTED})"""
+
+log = structlog.get_logger()
+
+
+class _Published(msgspec.Struct):
+    decision_id: str | None = None
+
+
+class Intake:
+    def __init__(self, db: sqlite3.Connection, bus: Bus, config: Config) -> None:
+        """Empties a history that is not of these topics and settings, or is ahead of the bus, as
+        after a backup was restored."""
+        self.db, self.bus, self.config, self.shape = db, bus, config, shape_of(config.task)
+        self.decode_label, self.rejections = mapping.label_decoder(config.input), Rejections(config)
+        self.forgotten: set[str] = set()
+        self.puts = {
+            Topic.DECISIONS: self._put_decision,
+            Topic.RUNS: self._put_run,
+            Topic.PLATES: self._put_plate,
+            Topic.LABELS: self._put_labels,
+            Topic.REJECTED: self._put_rejected,
+        }
+        ends = {topic: bus.ends(topic) for topic in self.puts}
+        read_by = config.audited()["task"], config.audited()["input"]["labels"]
+        named = json.dumps([read_by, *map(bus.identity, self.puts)], sort_keys=True)
+        source = hashlib.sha256(named.encode()).hexdigest()
+        ahead = any(
+            offset > ends[topic].get(partition, 0)
+            for topic in self.puts
+            for partition, offset in self._offsets(topic).items()
+        )
+        if ahead or db.execute("SELECT source FROM about").fetchone() != (source,):
+            with self._changing():
+                for table in "runs", "labels", "plates", "rejected", "offsets":
+                    db.execute(f"DELETE FROM {table}")
+                db.execute("UPDATE about SET source = ?, level = 0", (source,))
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        self.db.execute("BEGIN IMMEDIATE")
+        with self.db:
+            yield
+            self.db.execute("UPDATE about SET changes = changes + 1")
+
+    def _offsets(self, topic: Topic) -> Offsets:
+        query = "SELECT partition, offset FROM offsets WHERE topic = ?"
+        return dict(self.db.execute(query, (topic,)))
+
+    def readers(self, stack: ExitStack) -> dict[Topic, Reader]:
+        return {
+            topic: stack.enter_context(closing(self.bus.reader(topic, self._offsets(topic))))
+            for topic in self.puts
+        }
+
+    def take(self, topic: Topic, records: Iterable[Record]) -> Iterator[None]:
+        """Yields after each batch."""
+        put, coming = self.puts[topic], iter(records)
+        while batch := list(islice(coming, BATCH)):
+            with self._changing():
+                for record in batch:
+                    try:
+                        put(record)
+                    except (InputError, msgspec.DecodeError, UnicodeDecodeError) as error:
+                        log.error("the history skipped a record", topic=topic, cause=str(error))
+                if topic is Topic.REJECTED:
+                    self.db.execute(OLD_REJECTED)
+                reached = {record.partition: record.offset + 1 for record in batch}
+                rows = [(topic, *item) for item in reached.items()]
+                self.db.executemany("REPLACE INTO offsets VALUES (?, ?, ?)", rows)
+            yield
+
+    def forget(self, forgotten: Collection[str]) -> bool:
+        """Takes all runs that were ever forgotten. Returns whether it had more to delete."""
+        if len(forgotten) <= len(self.forgotten):
+            return False
+        self.forgotten = set(forgotten)
+        with self._changing():
+            query = "DELETE FROM {} WHERE run_id IN (SELECT value FROM json_each(?))".format
+            for table in "runs", "labels", "rejected":
+                self.db.execute(query(table), (json.dumps(list(self.forgotten)),))
+        return True
+
+    def mark_level(self) -> None:
+        with self._changing():
+            self.db.execute("UPDATE about SET level = 1")
+
+    def _set(self, run_id: str, **columns: Any) -> None:
+        if run_id not in self.forgotten:
+            self.db.execute(_upsert(*columns), (run_id, *columns.values()))
+
+    def _put_decision(self, record: Record) -> None:
+        decision = msgspec.json.decode(record.value or b"", type=Decision)
+        self._set(
+            decision.run_id,
+            at=record.timestamp / 1000,
+            answer=decision.label,
+            probability=decision.probabilities.get(decision.label or ""),
+            step=decision.step,
+            reason=decision.reason.value,
+            version=decision.model_version,
+            plate=decision.plate,
+            early=decision.early,
+            unbiased=decision.unbiased,
+            control=decision.control,
+            shadow=decision.shadow,
+            paused=decision.paused,
+            sample=not self.config.task.expected(decision.facts),
+            stops=_stops(decision),
+            decision_id=msgspec.json.decode(record.value or b"", type=_Published).decision_id,
+        )
+
+    def _put_run(self, record: Record) -> None:
+        key, at = record.key or b"", record.timestamp / 1000
+        if record.value is None:
+            return
+        if key.endswith(REUSED_KEY):
+            self._set(key.removesuffix(REUSED_KEY).decode(), reused_at=at)
+            return
+        run: RunRecord = unpack(record.value, RunRecord)
+        if run.shape == self.shape:
+            self._set(
+                key.decode(),
+                recorded=at,
+                partition=record.partition,
+                offset=record.offset,
+                measured=len(run.values) // (VALUE_BYTES * len(self.config.task.channels)),
+                complete=run.complete,
+                whole=run.whole,
+                run_group=run.group,
+                reused=run.reused,
+            )
+
+    def _put_plate(self, record: Record) -> None:
+        end = msgspec.json.decode(record.value or b"", type=PlateDecision)
+        row = end.plate, record.timestamp / 1000, _stops(end)
+        self.db.execute("REPLACE INTO plates VALUES (?, ?, ?)", row)
+
+    def _put_labels(self, record: Record) -> None:
+        at = record.timestamp / 1000
+        query = (
+            "SELECT label, label_group, at, partition FROM labels WHERE run_id = ? ORDER BY rowid"
+        )
+        for _, label in self.decode_label(record.value, record.key):
+            if isinstance(label, InputError) or label.run_id in self.forgotten:
+                continue
+            run_id, classes = label.run_id, self.config.task.classes
+            row = *label, at, record.partition
+            self.db.execute("INSERT INTO labels VALUES (?, ?, ?, ?, ?)", row)
+            arrivals = (
+                Arrival(Label(run_id, name, group), round(1000 * came), partition)
+                for name, group, came, partition in self.db.execute(query, (run_id,))
+            )
+            if (found := label_that_counts(arrivals, classes)) is None:
+                self._set(run_id, label=None, label_group=None, labelled=None)
+            elif label.label in classes or not classes:
+                self._set(run_id, label=found.label, label_group=found.group, labelled=at)
+
+    def _put_rejected(self, record: Record) -> None:
+        found = self.rejections.read(record.value or b"")
+        if found.run_id not in self.forgotten:
+            self.db.execute(
+                """INSERT INTO rejected VALUES (?, ?, ?, ?, 1) ON CONFLICT DO UPDATE
+                SET at = excluded.at, cause = excluded.cause, messages = messages + 1""",
+                (*found, record.timestamp / 1000),
+            )
+
+    def expire(self, before: float) -> None:
+        """A label may come before its run, and a record or a label after the decision."""
+        waiting = "at IS NULL AND coalesce(labelled, recorded, reused_at, 0) < :before"
+        with self._changing():
+            run = self.db.execute
+            run(f"DELETE FROM runs WHERE at < :before OR {waiting}", {"before": before})
+            for table in "labels", "plates", "rejected":
+                run(f"DELETE FROM {table} WHERE at < ?", (before,))
+
+
+@cache
+def _upsert(*columns: str) -> str:
+    changes = ", ".join(f"{name} = excluded.{name}" for name in columns)
+    return (
+        f"INSERT INTO runs (run_id, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})"
+        f" ON CONFLICT DO UPDATE SET {changes}"
+    )
+
+
+def _stops(end: Decision | PlateDecision) -> int | None:
+    return end.step if end.reason is Reason.CONFIDENT and not end.control else None

@@ -1,0 +1,59 @@
+"""A public topic as `decisions` prints it: without what has been forgotten."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, closing
+
+import msgspec
+import structlog
+
+from streamagent.bus import Bus, DeniedError, past
+from streamagent.bus.period import Period
+from streamagent.bus.registry import Registry
+from streamagent.bus.rejections import Rejections
+from streamagent.config import Config
+from streamagent.formats.topics import Record, Topic
+
+
+def listing(
+    bus: Bus, config: Config, topic: Topic, period: Period, *, follow: bool
+) -> Iterator[Iterator[bytes]]:
+    """The messages so far, and then with `follow` each new batch."""
+    with ExitStack() as stack:
+        reader = stack.enter_context(closing(bus.reader(topic)))
+        try:
+            registry = stack.enter_context(closing(Registry(bus)))
+        except DeniedError as error:  # such a user can read the topic itself in any case
+            registry = None
+            structlog.get_logger().warning("forgotten runs are not left out", cause=str(error))
+        forgotten = registry.history.forgotten if registry else {}
+        if registry and topic is Topic.REJECTED:
+            config = past.as_served(bus, config)
+
+        def shown(records: Iterable[Record]) -> Iterator[bytes]:
+            chosen = (record for record in records if record.value and period.holds(record))
+            return _without(forgotten, config, topic, chosen)
+
+        yield shown(reader.drain())
+        while follow:
+            records = reader.poll(1)
+            if registry:
+                registry.poll(0)
+            yield shown(records)
+
+
+def _without(
+    forgotten: Collection[str], config: Config, topic: Topic, records: Iterable[Record]
+) -> Iterator[bytes]:
+    rejections = Rejections(config) if forgotten and topic is Topic.REJECTED else None
+    for record in records:
+        value = record.value or b""
+        if forgotten and topic is Topic.PLATES:
+            plate = msgspec.json.decode(value)
+            wells = plate["failed_controls"].items()
+            plate["failed_controls"] = {well: got for well, got in wells if well not in forgotten}
+            yield msgspec.json.encode(plate)
+        elif rejections:
+            if rejections.read(value).run_id not in forgotten:
+                yield value
+        elif (record.key or b"").decode(errors="replace") not in forgotten:
+            yield value
