@@ -1,36 +1,62 @@
-"""How long `report` takes on a record of simulated decisions, in CPU seconds with its start."""
+"""How long `report` and the page take on a record of simulated decisions, and what the history
+costs a decider. Times are in seconds by the clock, the least of three, with a command's start."""
 
-import os
 import random
+import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from timeit import repeat
 
+from streamagent.bus.history.index import for_reading, path_of
 from streamagent.formats.codec import decision_message, label_message
 from streamagent.formats.records import RunRecord, pack, shape_of
 from streamagent.formats.topics import Outgoing, Topic
 from streamagent.messages import Decision, Label, Reason
 from streamagent.offline.simulate import TASK
-from tests.support import COLD, Lab
+from tests.support import COLD, Lab, eventually
 
 
 def messages(count):
     draw, values = random.Random(0), bytes(4 * len(TASK.channels) * TASK.max_steps)
     for i in range(count):
-        label = draw.choice(TASK.classes)
+        name, label = f"plate-{i // 96}/W{i % 96}", draw.choice(TASK.classes)
         answer = label if draw.random() < 0.95 else draw.choice(TASK.classes)
-        about = 30, False, True, Reason.CONFIDENT, 10 * i // count
-        decision = Decision(str(i), answer, {answer: 0.95}, *about)
+        about = draw.randrange(10, 70), False, True, Reason.CONFIDENT, 10 * i // count
+        decision = Decision(name, answer, {answer: draw.uniform(0.9, 1)}, *about)
         run = RunRecord(shape_of(TASK), decision, values, True, False, None, b"", "", answer, label)
         yield decision_message(decision, "", 0, 0)
-        yield Outgoing(Topic.RUNS, str(i).encode(), pack(run))
-        yield label_message(Label(str(i), label))
+        yield Outgoing(Topic.RUNS, name.encode(), pack(run))
+        yield label_message(Label(name, label))
+
+
+def seconds(action, times=3):
+    return min(repeat(action, number=1, repeat=times))
+
+
+def is_level(config):
+    with closing(for_reading(config)) as db:
+        return db.execute("SELECT level FROM about").fetchone()[0]
+
+
+def measure(lab, count):
+    lab.send(messages(count))
+    report = partial(lab.cli, "report", "--json")
+    bare, service, started = seconds(report, 1), lab.start("--role", "decider"), time.monotonic()
+    eventually(lambda: is_level(lab.config()), "the history")
+    building = time.monotonic() - started
+    totals = seconds(lambda: service.get("/overview.json"), 1)
+    search = seconds(lambda: service.get("/runs.json?find=e-0/w1"))
+    peak = Path(f"/proc/{service.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+    megabytes = int(peak) / 1e3, path_of(lab.config()).stat().st_size / 1e6
+    return seconds(report), bare, search, totals, building, *megabytes
 
 
 if __name__ == "__main__":
-    for count in 1_000, 10_000, 100_000:
+    names = "report", "no history", "search", "totals", "building", "decider MB", "file MB"
+    print("   runs", *(f"{name:>10}" for name in names))
+    for count in 1_000, 100_000:
         with TemporaryDirectory() as folder, closing(Lab(Path(folder), COLD)) as lab:
-            lab.send(messages(count))
-            before = sum(os.times()[2:4])
-            lab.cli("report", "--json")
-            print(f"{count:7,} runs: {sum(os.times()[2:4]) - before:.1f} s")
+            print(f"{count:7,}", *(f"{figure:10.2f}" for figure in measure(lab, count)))
+            lab.services.pop().stop()
