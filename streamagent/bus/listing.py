@@ -1,7 +1,7 @@
 """A public topic as `decisions` prints it: without what has been forgotten."""
 
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import msgspec
 import structlog
@@ -11,6 +11,7 @@ from streamagent.bus.period import Period
 from streamagent.bus.registry import Registry
 from streamagent.bus.rejections import Rejections
 from streamagent.config import Config
+from streamagent.formats.codec import UNREADABLE
 from streamagent.formats.topics import Record, Topic
 
 
@@ -44,16 +45,16 @@ def listing(
 def _without(
     forgotten: Collection[str], config: Config, topic: Topic, records: Iterable[Record]
 ) -> Iterator[bytes]:
-    rejections = Rejections(config) if forgotten and topic is Topic.REJECTED else None
+    rejections = Rejections(config)
     for record in records:
-        value = record.value or b""
-        if forgotten and topic is Topic.PLATES:
-            plate = msgspec.json.decode(value)
-            wells = plate["failed_controls"].items()
-            plate["failed_controls"] = {well: got for well, got in wells if well not in forgotten}
-            yield msgspec.json.encode(plate)
-        elif rejections:
-            if rejections.read(value).run_id not in forgotten:
-                yield value
-        elif (record.key or b"").decode(errors="replace") not in forgotten:
+        value, about = record.value or b"", {(record.key or b"").decode(errors="replace")}
+        with suppress(*UNREADABLE, KeyError):  # a stray record names no run
+            if forgotten and topic is Topic.REJECTED:
+                about = rejections.read(value).run_ids
+            elif forgotten and topic is Topic.PLATES:  # the message is other runs' too
+                about, plate = set(), msgspec.json.decode(value)
+                failed = plate["failed_controls"]
+                plate["failed_controls"] = {k: failed[k] for k in failed if k not in forgotten}
+                value = msgspec.json.encode(plate)
+        if not any(run_id in forgotten for run_id in about):
             yield value

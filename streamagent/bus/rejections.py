@@ -1,19 +1,17 @@
-"""Reads the rejected topic, and finds the run that each message was about."""
+"""Reads the rejected topic, and finds the runs that each message was about."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
 from streamagent.config import Config
-from streamagent.errors import InputError
-from streamagent.formats import codec, mapping
+from streamagent.formats.cutting import Cutter
 from streamagent.formats.topics import Topic
 
 
 class Rejection(NamedTuple):
     kind: str  # "measurement" or "label"
-    run_id: str  # empty if nothing names one
+    run_ids: set[str]  # of a message that names none, its key: by custom its run, or its plate
     cause: str
 
 
@@ -21,30 +19,24 @@ class _Published(msgspec.Struct):
     cause: str
     topic: str
     key: str | None
-    original: str
+    original_base64: bytes
 
 
-class _Named(msgspec.Struct):
-    run_id: codec.Name | codec.Whole
+class _EveryRun(frozenset[str]):
+    def __contains__(self, run_id: object) -> bool:
+        return True
 
 
 class Rejections:
     def __init__(self, config: Config) -> None:
         self.labels = config.topics.name(Topic.LABELS)
-        self.decode_label = mapping.label_decoder(config.input)
-        self.decode_measurement = mapping.measurement_decoder(config.task, config.input)
+        self.cutters = {
+            "measurement": Cutter(config.input.measurements, _EveryRun()),
+            "label": Cutter(config.input.labels, _EveryRun()),
+        }
 
     def read(self, message: bytes) -> Rejection:
         found = msgspec.json.decode(message, type=_Published)
         kind = "label" if found.topic == self.labels else "measurement"
-        return Rejection(kind, self._run_id(found), found.cause)
-
-    def _run_id(self, found: _Published) -> str:
-        """Of a message that cannot be read, it is the key: by custom its run, or its plate."""
-        decode = self.decode_label if found.topic == self.labels else self.decode_measurement
-        for _, item in decode(found.original.encode(), found.key.encode() if found.key else None):
-            if not isinstance(item, InputError):
-                return item.run_id
-        with suppress(*codec.UNREADABLE):
-            return str(msgspec.json.decode(found.original, type=_Named).run_id)
-        return found.key or ""
+        run_ids = self.cutters[kind].runs_in(found.original_base64, (found.key or "").encode())
+        return Rejection(kind, run_ids, found.cause)

@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import time
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -17,8 +17,7 @@ from streamagent.formats.records import Forgotten
 from streamagent.formats.topics import Outgoing, Topic
 from streamagent.messages import WITHDRAWN, Label
 from streamagent.offline.simulate import TASK
-from tests.broker import Broker
-from tests.support import PROGRAM, Lab, Service, eventually, free_port, measurements, require
+from tests.support import PROGRAM, Service, eventually, free_port, measurements, require
 
 PATIENCE_MS = 120_000
 MARKUP = "<img class=injected src=x>&amp;"
@@ -245,42 +244,39 @@ def test_the_headline_tells_of_work_that_is_in_vain(browser, embedded, model_pat
     page.close()
 
 
-def test_on_kafka_each_decider_shows_the_whole_history(browser, tmp_path, model_path, runs):
-    broker = Broker(tmp_path).start()
-    settings = {"kafka.bootstrap_servers": broker.address, "model.initial": str(model_path)}
+def test_on_kafka_each_decider_shows_the_whole_history(browser, kafka, broker, model_path, runs):
+    kafka.settings |= {"model.initial": str(model_path), "topics.partitions": 2}
+    folders = ({"state_dir": str(kafka.folder / name)} for name in "ab")
+    deciders = [kafka.start("--role", "decider", settings=one) for one in folders]
+
+    def shares():
+        return [len(one.events("deciding")[-1]["partitions"]) for one in deciders]
+
+    eventually(lambda: shares() == [1, 1], "a partition for each")
+    kafka.send(measurements(runs[:20], labels=True))
+    decided, pages = kafka.decisions(20), [browser.new_page() for _ in deciders]
+    for page, decider in zip(pages, deciders, strict=True):
+        page.goto(decider.address)
+        expect(page.locator("#tiles")).to_contain_text("Of 20 labelled runs")
+        assert 0 < decider.metric("decisions_total") < 20
+    page, figures = pages[0], tiles(pages[0])
+    assert figures == tiles(pages[1])
+    run_id = runs[0].run_id
+    for one in pages:  # one of them has to fetch its measurements from the bus
+        expect(look_up(one, run_id)).to_contain_text(f"at step {decided[run_id]['step']}")
+        expect(one.locator("dialog .curve")).to_have_count(len(TASK.channels))
+        one.keyboard.press("Escape")
+
+    broker.kill()
     try:
-        with closing(Lab(tmp_path, settings | {"topics.partitions": 2})) as lab:
-            folders = ({"state_dir": str(tmp_path / name)} for name in "ab")
-            deciders = [lab.start("--role", "decider", settings=one) for one in folders]
-
-            def shares():
-                return [len(one.events("deciding")[-1]["partitions"]) for one in deciders]
-
-            eventually(lambda: shares() == [1, 1], "a partition for each")
-            lab.send(measurements(runs[:20], labels=True))
-            decided, pages = lab.decisions(20), [browser.new_page() for _ in deciders]
-            for page, decider in zip(pages, deciders, strict=True):
-                page.goto(decider.address)
-                expect(page.locator("#tiles")).to_contain_text("Of 20 labelled runs")
-                assert 0 < decider.metric("decisions_total") < 20
-            page, figures = pages[0], tiles(pages[0])
-            assert figures == tiles(pages[1])
-            run_id = runs[0].run_id
-            for one in pages:  # one of them has to fetch its measurements from the bus
-                expect(look_up(one, run_id)).to_contain_text(f"at step {decided[run_id]['step']}")
-                expect(one.locator("dialog .curve")).to_have_count(len(TASK.channels))
-                one.keyboard.press("Escape")
-
-            broker.kill()
-            for one in pages:
-                expect(one.locator("#health")).to_have_text("Not deciding")
-                expect(look_up(one, runs[1].run_id)).to_contain_text("The lab's label is")
-            assert tiles(page) == figures
-            broker.start()
-            lab.send(measurements(runs[20:22], labels=True))
-            for one in pages:
-                expect(one.locator("#tiles")).to_contain_text("Of 22 labelled runs")
-                expect(one.locator("dialog .curve")).to_have_count(len(TASK.channels))
-                one.close()
+        for one in pages:
+            expect(one.locator("#health")).to_have_text("Not deciding")
+            expect(look_up(one, runs[1].run_id)).to_contain_text("The lab's label is")
+        assert tiles(page) == figures
     finally:
-        broker.kill()
+        broker.start()
+    kafka.send(measurements(runs[20:22], labels=True))
+    for one in pages:
+        expect(one.locator("#tiles")).to_contain_text("Of 22 labelled runs")
+        expect(one.locator("dialog .curve")).to_have_count(len(TASK.channels))
+        one.close()

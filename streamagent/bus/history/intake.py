@@ -185,12 +185,12 @@ class Intake:
                 self._set(run_id, label=found.label, label_group=found.group, labelled=at)
 
     def _put_rejected(self, record: Record) -> None:
-        found = self.rejections.read(record.value or b"")
-        if found.run_id not in self.forgotten:
+        kind, run_ids, cause = self.rejections.read(record.value or b"")
+        if not run_ids & self.forgotten:
             self.db.execute(
                 """INSERT INTO rejected VALUES (?, ?, ?, ?, 1) ON CONFLICT DO UPDATE
                 SET at = excluded.at, cause = excluded.cause, messages = messages + 1""",
-                (*found, record.timestamp / 1000),
+                (kind, min(run_ids, default=""), cause, record.timestamp / 1000),
             )
 
     def expire(self, before: float) -> None:

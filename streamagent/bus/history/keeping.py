@@ -8,14 +8,14 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
-from streamagent.bus import Bus
+from streamagent.bus import Bus, BusError, Reader
 from streamagent.bus.history import index
 from streamagent.bus.history.intake import BATCH, Intake
 from streamagent.bus.registry import forgotten_runs
-from streamagent.bus.sqlite import open_database
+from streamagent.bus.sqlite import is_damage, open_database, scrub
 from streamagent.config import Config
 from streamagent.errors import InputError
-from streamagent.formats.topics import DAY
+from streamagent.formats.topics import DAY, Record
 
 POLL_SECONDS = 0.5
 EXPIRY_SECONDS = 600
@@ -24,13 +24,18 @@ EXPIRY_SECONDS = 600
 @contextmanager
 def history_now(bus: Bus, config: Config) -> Iterator[sqlite3.Connection]:
     """All that is on the bus. It is quick if the service has left its history in `state_dir`."""
-    with closing(index.copy_of(config)) as db:
-        with ExitStack() as stack:
-            intake = Intake(db, bus, config)
-            intake.forget(forgotten_runs(bus))
-            for topic, reader in intake.readers(stack).items():
-                deque(intake.take(topic, reader.drain()), 0)
-        yield db
+    try:
+        with closing(index.copy_of(config)) as db:
+            with ExitStack() as stack:
+                intake = Intake(db, bus, config)
+                intake.forget(forgotten_runs(bus))
+                for topic, reader in intake.readers(stack).items():
+                    deque(intake.take(topic, reader.drain()), 0)
+            yield db
+    except sqlite3.DatabaseError as error:
+        if not is_damage(error):
+            raise
+        raise BusError(f"{index.path_of(config)} is damaged; it is a copy, so delete it") from None
 
 
 def keepers_lock(config: Config) -> FileLock:
@@ -56,12 +61,11 @@ def keep(
 
         def forget() -> None:
             if intake.forget(forgotten()):
-                db.execute("VACUUM")  # a deleted row's bytes would stay in the file, and in its log
-                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                scrub(db)
 
         forget()
         for topic, reader in readers.items():
-            yield from (0 for _ in intake.take(topic, reader.drain()))
+            yield from (0 for _ in intake.take(topic, _so_far(reader)))
         intake.mark_level()
         while True:
             forget()
@@ -74,6 +78,14 @@ def keep(
                 rest = 0 if len(records) >= BATCH else rest
                 yield from (0 for _ in intake.take(topic, records))
             yield rest
+
+
+def _so_far(reader: Reader) -> Iterator[Record]:
+    """As `drain`, which would hold one poll's records while it reads the next: up to 32 MB."""
+    while len(records := deque(reader.poll(0))) >= BATCH:
+        yield from (records.popleft() for _ in range(len(records)))
+    yield from records
+    yield from reader.drain()
 
 
 def _open(config: Config) -> sqlite3.Connection:

@@ -14,7 +14,7 @@ function decisionRow(task, run) {
   const { run_id: id, at, answer, label, step } = run;
   const cells = {
     when: at ? time(at) : "",
-    id: h("button", { value: id }, id),
+    id: h("button", { value: id }, id.split(/(?<=\/)/).map((part) => h("span", part))),
     answer: answer == null ? "–" : [className(task, answer), h("span.note", ` ${percent(run.probability)}`)],
     label: label == null ? "–" : [className(task, label), Boolean(run.wrong) && answer != null && [" ", badge("bad", "Wrong")]].flat(),
     step: [meter([step / task.max_steps]), count(step)],

@@ -18,7 +18,8 @@ function xTick(seconds, chart) {
   return date.toLocaleTimeString("en-GB", { timeStyle: span > 600 ? "short" : "medium" });
 }
 
-export function showTrends({ totals: { trend: points } }) {
+export function showTrends({ totals: { trend }, now }) {
+  const points = trend.length === 1 ? [trend[0], [now, ...trend[0].slice(1)]] : trend; // a line needs two
   const column = (index) => points.map((point) => point[index] ?? null);
   Object.entries(TRENDS).forEach(([id, options], i) => {
     if (points.length) return plot(byId(id), [0, 1 + i, 4 + i].map(column), { ...options, lines: LINES, time: true, xTick });
