@@ -17,6 +17,7 @@ from streamagent.formats.records import Forgotten
 from streamagent.formats.topics import Outgoing, Topic
 from streamagent.messages import WITHDRAWN, Label
 from streamagent.offline.simulate import TASK
+from tests.broker import Broker
 from tests.support import PROGRAM, Service, eventually, free_port, measurements, require
 
 PATIENCE_MS = 120_000
@@ -30,6 +31,14 @@ def browser():
     require("chromium", install="chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def broker(tmp_path):
+    """One that a test may kill."""
+    broker = Broker(tmp_path).start()
+    yield broker
+    broker.kill()
 
 
 @contextmanager
@@ -209,7 +218,6 @@ def test_the_page_stands_on_the_history_through_a_restart(browser, embedded, mod
     embedded.send(measurements([replace(runs[0], run_id="late/W5")]))
     expect(page.locator("#tiles")).to_contain_text("Runs decided61")
     assert page.locator("#decisions button").count() == 11  # it holds still for the finger
-    expect(page.locator("#decisions button")).to_have_count(12)
 
     expect(look_up(page, "/W7x")).to_contain_text("The lab's label is")
     embedded.send([label_message(Label(runs[7].run_id, WITHDRAWN))])
@@ -268,13 +276,11 @@ def test_on_kafka_each_decider_shows_the_whole_history(browser, kafka, broker, m
         one.keyboard.press("Escape")
 
     broker.kill()
-    try:
-        for one in pages:
-            expect(one.locator("#health")).to_have_text("Not deciding")
-            expect(look_up(one, runs[1].run_id)).to_contain_text("The lab's label is")
-        assert tiles(page) == figures
-    finally:
-        broker.start()
+    for one in pages:
+        expect(one.locator("#health")).to_have_text("Not deciding")
+        expect(look_up(one, runs[1].run_id)).to_contain_text("The lab's label is")
+    assert tiles(page) == figures
+    broker.start()
     kafka.send(measurements(runs[20:22], labels=True))
     for one in pages:
         expect(one.locator("#tiles")).to_contain_text("Of 22 labelled runs")

@@ -76,12 +76,10 @@ class Decider:
 
     def _erase(self, traces: list[Record], now: float) -> None:
         """A plate goes on without a forgotten well, as it would if the well had never begun."""
-        forgotten, plates, decided = self.claim.forgotten, self.agent.plates, self.activity.decided
+        plates = self.agent.plates
         self.outbox += erasures(traces, now)
         for plate in [plate for plate in plates.values() if not (plate.decision or plate.wells)]:
             self.outbox.append(plate_change(plates.pop(plate.name), gone=True))
-        for entry in [entry for entry in decided if entry[1].run.run_id in forgotten]:
-            decided.remove(entry)
 
     def _use(self, setup: Setup) -> None:
         self.setup, self.config, self.config_hash = setup, setup.config, setup.config.digest()

@@ -11,8 +11,9 @@ function runCard(task, { run_id: id, step, curve: values, glance }, range) {
   return h(
     "button.run",
     { value: id, style: glance ? tone(task, name) : {} },
-    h("span.pair", runName(id), h("span", `step ${step}`)),
+    runName(id),
     curve(values, range, task.max_steps),
+    h("span.note", `${plural(step, "step")} so far`),
     meter(...shares),
     glance ? h("span.pair", className(task, name), h("span", percent(share))) : h("span.pair", h("span", "No estimate yet")),
   );
