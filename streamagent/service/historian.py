@@ -12,6 +12,7 @@ from filelock import Timeout
 from streamagent.bus.connect import connect
 from streamagent.bus.history import index
 from streamagent.bus.history.keeping import keep, keepers_lock
+from streamagent.bus.registry import forgotten_runs
 from streamagent.bus.sqlite import explain, is_damage
 from streamagent.config import Config
 
@@ -24,6 +25,7 @@ log = structlog.get_logger()
 class Historian:
     def __init__(self, forgotten: Callable[[], Collection[str]]) -> None:
         self.forgotten = forgotten
+        self.deleted = 0  # so many of the forgotten runs
         self.error = ""  # why the history cannot be kept
         self.damaged = False  # as a reader has found
 
@@ -45,10 +47,17 @@ class Historian:
         if self.damaged:
             index.remove(config)
             self.damaged = False
-        with closing(connect(config)) as bus, closing(keep(bus, config, self.forgotten)) as work:
-            started = time.thread_time()
-            for rest in work:
-                self.error, used = "", time.thread_time() - started
-                if stop.wait(max(rest, used / BUSY_SHARE if busy() else 0)) or self.damaged:
-                    return
+        with closing(connect(config)) as bus:
+            with closing(keep(bus, config, self._forgotten)) as work:
                 started = time.thread_time()
+                for rest in work:
+                    self.error, used = "", time.thread_time() - started
+                    if stop.wait(max(rest, used / BUSY_SHARE if busy() else 0)) or self.damaged:
+                        break
+                    started = time.thread_time()
+            if len(forgotten_runs(bus)) > self.deleted:  # in the service's last moment
+                index.remove(config)
+
+    def _forgotten(self) -> Collection[str]:
+        self.deleted = len(found := self.forgotten())
+        return found

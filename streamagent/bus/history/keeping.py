@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import chain
 
 from filelock import FileLock, Timeout
 
@@ -15,7 +16,7 @@ from streamagent.bus.registry import forgotten_runs
 from streamagent.bus.sqlite import is_damage, open_database, scrub
 from streamagent.config import Config
 from streamagent.errors import InputError
-from streamagent.formats.topics import DAY, Record
+from streamagent.formats.topics import DAY, Record, Topic
 
 POLL_SECONDS = 0.5
 EXPIRY_SECONDS = 600
@@ -57,27 +58,27 @@ def keep(
     The caller holds `keepers_lock`."""
     with closing(_open(config)) as db, ExitStack() as stack:
         intake, retention = Intake(db, bus, config), config.stream.retention_days * DAY
-        readers, next_expiry = intake.readers(stack), 0.0
-
-        def forget() -> None:
+        for rest in chain([0.0], _follow(intake, intake.readers(stack), retention)):
             if intake.forget(forgotten()):
                 scrub(db)
-
-        forget()
-        for topic, reader in readers.items():
-            yield from (0 for _ in intake.take(topic, _so_far(reader)))
-        intake.mark_level()
-        while True:
-            forget()
-            if time.monotonic() >= next_expiry:
-                next_expiry = time.monotonic() + min(EXPIRY_SECONDS, retention / 10)
-                intake.expire(time.time() - retention)
-            rest = POLL_SECONDS
-            for topic, reader in readers.items():
-                records = reader.poll(0)
-                rest = 0 if len(records) >= BATCH else rest
-                yield from (0 for _ in intake.take(topic, records))
             yield rest
+
+
+def _follow(intake: Intake, readers: dict[Topic, Reader], retention: float) -> Iterator[float]:
+    for topic, reader in readers.items():
+        yield from (0 for _ in intake.take(topic, _so_far(reader)))
+    intake.mark_level()
+    next_expiry = 0.0
+    while True:
+        if time.monotonic() >= next_expiry:
+            next_expiry = time.monotonic() + min(EXPIRY_SECONDS, retention / 10)
+            intake.expire(time.time() - retention)
+        rest = POLL_SECONDS
+        for topic, reader in readers.items():
+            records = reader.poll(0)
+            rest = 0 if len(records) >= BATCH else rest
+            yield from (0 for _ in intake.take(topic, records))
+        yield rest
 
 
 def _so_far(reader: Reader) -> Iterator[Record]:
