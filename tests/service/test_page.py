@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import signal
 import time
 from contextlib import contextmanager
 from dataclasses import replace
@@ -35,7 +36,7 @@ def browser():
 
 @pytest.fixture
 def broker(tmp_path):
-    """One that a test may kill."""
+    """One that a test may cut off."""
     broker = Broker(tmp_path).start()
     yield broker
     broker.kill()
@@ -275,12 +276,12 @@ def test_on_kafka_each_decider_shows_the_whole_history(browser, kafka, broker, m
         expect(one.locator("dialog .curve")).to_have_count(len(TASK.channels))
         one.keyboard.press("Escape")
 
-    broker.kill()
+    broker.process.send_signal(signal.SIGSTOP)  # a killed one takes long to come back
     for one in pages:
         expect(one.locator("#health")).to_have_text("Not deciding")
         expect(look_up(one, runs[1].run_id)).to_contain_text("The lab's label is")
     assert tiles(page) == figures
-    broker.start()
+    broker.process.send_signal(signal.SIGCONT)
     kafka.send(measurements(runs[20:22], labels=True))
     for one in pages:
         expect(one.locator("#tiles")).to_contain_text("Of 22 labelled runs")
