@@ -95,12 +95,15 @@ def test_the_page_tells_of_trouble_and_keeps_text_as_text(browser, embedded, run
     path.write_text("policy: {mode: live}")
     classes, channels = [MARKUP, "constructor"], [MARKUP, *TASK.channels[1:]]
     task = {"task.classes": classes, "task.channels": channels, "task.max_steps": 77}
-    service = embedded.start("-c", path, settings=task)
+    (exports := embedded.folder / "exports").mkdir()
+    service = embedded.start("-c", path, settings=task | {"input.folder": str(exports)})
     with visiting(browser, service.address) as page:
         notices = page.locator("#notices")
         expect(notices).to_contain_text("There is no model yet")
         expect(page.locator(".empty")).to_have_count(8)
 
+        (exports / "bad.csv").write_text("no,runs\nhere,either\n")
+        (exports / "bad.done").touch()
         done = replace(runs[0], run_id=f"{MARKUP} 1", label=MARKUP)
         begun = replace(runs[1], run_id=f"{MARKUP} 2", values=runs[1].values[:, :9], complete=False)
         bad = json.dumps({"run_id": "x", "step": 1, "values": {f"{MARKUP} 3": 1}}).encode()
@@ -128,6 +131,7 @@ def test_the_page_tells_of_trouble_and_keeps_text_as_text(browser, embedded, run
         path.write_text(json.dumps({MARKUP: 1}))
         expect(notices).to_contain_text(f"{MARKUP}: unknown key")
         expect(page.locator("#health")).to_contain_text("Needs a look")
+        expect(notices).to_contain_text("1 file in the watched folder has a problem")
         assert page.locator(".injected").count() == 0
     service.stop()
     expect(page.locator("#health")).to_have_text("No connection")
@@ -239,6 +243,7 @@ def test_the_headline_tells_of_work_that_is_in_vain(browser, embedded, model_pat
         expect(page.locator("#health")).to_contain_text("Healthy")
         embedded.send(measurements(runs[:10]))  # to their ends, whatever they are told
         expect(notices).to_contain_text("An instrument is not stopping")
+        expect(page.locator("#tiles")).to_contain_text("Instrument time freed0%")
         path.write_text("policy: {mode: shadow}")
         expect(page.locator("#health")).to_have_text("Healthy · deciding in shadow mode")
 

@@ -18,8 +18,8 @@ from streamagent.offline.validation.verdict import Verdict, verdict
 
 MOST = 0.9  # of the decisions; the rest can move the accuracy by ten points at most
 CASES = """
-SELECT run_id, answer, probability, step, control, reason, version, shadow, paused, plate,
-    label, coalesce(plate, label_group, run_group, char(0) || run_id), whole, length, told
+SELECT run_id, answer, probability, step, control, reason, version, shadow, paused,
+    coalesce(plate, label_group, run_group, char(0) || run_id), label, whole, length, needed
 FROM decided WHERE scored ORDER BY at, run_id
 """
 
@@ -75,30 +75,18 @@ def period_report(bus: Bus, config: Config, period: Period) -> Document:
 
 
 def _cases(runs: Runs) -> Iterator[Case]:
-    @cache
-    def stop(plate: str, step: int) -> PlateDecision:
-        return PlateDecision(plate, step, True, False, False, 0, Reason.CONFIDENT, None, {}, {})
+    """The history knows how long each run was needed, so each is given a plate that ends then."""
 
-    for (
-        run_id,
-        answer,
-        stated,
-        step,
-        control,
-        reason,
-        *about,
-        label,
-        unit,
-        whole,
-        length,
-        told,
-    ) in runs.ask(CASES):
-        probabilities = {} if stated is None else {answer: stated}
-        decision = Decision(
-            run_id, answer, probabilities, step, bool(told), control, Reason(reason), *about
-        )
-        plate = stop(decision.plate, told) if decision.plate and told else None
-        yield Case(decision, label, unit, whole, length, plate)
+    @cache
+    def end(step: int) -> PlateDecision:
+        return PlateDecision("", step, True, False, False, 1, Reason.CONFIDENT, None, {}, {})
+
+    for row in runs.ask(CASES):
+        run_id, answer, stated, step, control, reason, version, shadow, paused, unit = row[:10]
+        label, whole, length, needed = row[10:]
+        about = step, False, control, Reason(reason), version, shadow, paused, unit
+        decision = Decision(run_id, answer, {} if stated is None else {answer: stated}, *about)
+        yield Case(decision, label, unit, whole, length, end(needed))
 
 
 def _fairly(cases: Sequence[Case]) -> Sequence[Case]:

@@ -8,6 +8,7 @@ import { outcome } from "./words.js";
 const PAGE = 15;
 let wanted = PAGE;
 let asked = 0; // counts requests, so that a slow answer cannot replace a newer one
+let waiting = false;
 let drawn; // the query and the state of the history that the list shows
 
 function decisionRow(task, run) {
@@ -29,15 +30,18 @@ function nothing({ find, kind }, { history }) {
   return kind ? "There is no such run in this period." : "No run has been decided in this period.";
 }
 
-/** Someone who has `chosen` what to list gets it at once, even if the list is held. */
+/** Someone who has `chosen` what to list gets it at once, even if the list is held. Returns the
+ * runs if it has drawn them. */
 export async function showDecisions(state, chosen = false) {
   const query = { find: byId("find").value.trim(), kind: byId("kind").value, period: byId("period").value, count: wanted };
   // Runs in progress, and the passing of time, change the list without changing the history.
   const basis = JSON.stringify([query, state.history, Math.floor(state.now / (query.find ? 3 : 60))]);
-  if (basis === drawn || (!chosen && drawn && held("decisions"))) return;
+  if (basis === drawn || (!chosen && (waiting || (drawn && held("decisions"))))) return;
   const request = (asked += 1);
+  waiting = true;
   const found = await ask("runs.json", query);
   if (request !== asked) return;
+  waiting = false;
   if (!found && chosen) {
     drawn = undefined;
     show("decisions", empty("The service is not answering, so nothing can be looked up just now."));
@@ -49,6 +53,7 @@ export async function showDecisions(state, chosen = false) {
   const full = found.more && rows.length >= found.most;
   byId("more").hidden = !found.more || full;
   show("decisions-note", full ? `The latest ${count(rows.length)}; streamagent decisions prints them all` : query.find ? "From the whole record" : "Open one to see why");
+  return found.runs;
 }
 
 export function choose(state, more = false) {

@@ -59,10 +59,9 @@ byId("tiles").onclick = ({ target }) => {
 byId("find").oninput = byId("kind").onchange = () => choose(state);
 byId("find").form.onsubmit = async (event) => {
   event.preventDefault();
-  await choose(state);
-  const found = [...byId("decisions").querySelectorAll("button")];
-  const meant = found.length === 1 ? found[0] : found.find(({ value }) => value === byId("find").value.trim());
-  if (meant) openRun(state.task, meant.value);
+  const found = (await choose(state)) ?? [];
+  const meant = found.length === 1 ? found[0] : found.find((run) => run.run_id === byId("find").value.trim());
+  if (meant) openRun(state.task, meant.run_id);
 };
 byId("more").onclick = () => choose(state, true);
 byId("period").onchange = () => Promise.all([choose(state), refresh()]);

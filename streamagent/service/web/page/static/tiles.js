@@ -23,7 +23,7 @@ function* labelTiles({ totals: { scored, confusion, wrong_stops: stops, shadow }
   const note = `Of ${plural(scored, "labelled run")}`;
   const fair = !learner?.unlabelled_answers.length;
   yield tile("Right answers", fair ? percent(right / scored) : "–", unanswered ? `${note}; ${count(unanswered)} unanswered` : note, right < scored && link("wrong", `List the other ${count(scored - right)}`));
-  yield tile(now && shadow ? "Stops that would be wrong" : "Wrong early answers", count(stops), `${note}; control runs are not stopped`, stops > 0 && link("wrong_stops", "List them"));
+  yield tile(now && shadow ? "Stops that would be wrong" : "Wrong early answers", count(stops), `${note}, control runs aside`, stops > 0 && link("wrong_stops", "List them"));
 }
 
 export function showTiles(state) {
@@ -33,7 +33,8 @@ export function showTiles(state) {
     ...timeTiles(state),
     ...labelTiles(state),
     tile("Runs decided", count(totals.decisions), `${count(totals.early)} early and ${count(totals.corrected)} corrected`),
-    tile("Model in use", version == null ? "None yet" : version ? `Version ${version}` : "Initial", state.learning ? memory : "Learning is off"),
+    tile("Model version", version == null ? "None" : version ? count(version) : "Initial", state.learning ? memory : "Learning is off"),
   ]);
-  show("period-note", `${totals.first ? `From ${clock(totals.first)}. ` : ""}The record is kept for ${+state.retention_days.toPrecision(3)} days.`);
+  const kept = state.retention_days < 1 ? duration(state.retention_days, 86400) : plural(state.retention_days, "day");
+  show("period-note", `${totals.first ? `From ${clock(totals.first)}. ` : ""}The record is kept for ${kept}.`);
 }
