@@ -84,6 +84,9 @@ class Bus(Protocol):
 
     def ends(self, topic: Topic) -> Offsets: ...
 
+    def checkpoints(self) -> Offsets:
+        """How far the deciders are done with the measurements."""
+
     def identity(self, topic: Topic) -> str:
         """Changes if the topic is made anew, after which its old offsets mean nothing."""
 

@@ -91,6 +91,11 @@ class EmbeddedBus:
             return {0: reader.end()}
 
     @_bus_errors()
+    def checkpoints(self) -> Offsets:
+        with closing(self.open()) as db:
+            return {0: _offset(db, "checkpoints", self.config.topics.name(Topic.MEASUREMENTS))}
+
+    @_bus_errors()
     def identity(self, topic: Topic) -> str:
         with closing(self.open()) as db:
             (log,) = db.execute("SELECT * FROM identity").fetchone()

@@ -1,5 +1,6 @@
 """Checks that the bus can be relied on: that its topics are fit, whole, and hold this task."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -9,17 +10,19 @@ from streamagent.bus.kafka import KafkaBus
 from streamagent.bus.kafka.inspection import find_faults
 from streamagent.bus.kafka.settings import Fault, create_command
 from streamagent.bus.kafka.topics import LASTING, state_was_lost
-from streamagent.bus.registry import INITIAL, Registry
+from streamagent.bus.registry import INITIAL, Registry, event_message
 from streamagent.config import Config
 from streamagent.errors import InputError
-from streamagent.formats.records import Configured, Event
-from streamagent.formats.topics import Topic
+from streamagent.formats.records import Configured, Event, TopicsNoted
+from streamagent.formats.topics import NEW_TASK, Topic
 
 GONE = {
     Topic.EVENTS: "the audit trail and the list of model versions",
     Topic.MODELS: "the stored model versions",
     Topic.MEMORY: "the copy of the learner's memory",
 }
+NOTED = Topic.MODELS, Topic.MEMORY  # the loss of the other two shows in what the rest hold
+ACCEPT = "run `streamagent accept-loss` with the service's configuration"
 
 
 def check_kafka(config: Config) -> list[str]:
@@ -75,16 +78,58 @@ def _losses(bus: KafkaBus) -> Iterator[str]:
         yield (
             f"{name(topic)} has been deleted, and with it {GONE[topic]}. Restore it, or make it"
             f" anew to go on without:\n    {create_command(topic, config, 1)}"
+            + f"\nThen {ACCEPT}."
+            * (topic in NOTED)
         )
-    if {Topic.MODELS, Topic.EVENTS} <= present and _holds_a_record(bus, Topic.MODELS):
+    if Topic.EVENTS not in present:
+        return
+    with closing(Registry(bus)) as registry:
+        history = registry.history
+    for topic in present.intersection(NOTED):
+        if history.identities.get(topic) not in (None, bus.identity(topic)):
+            yield (
+                f"{name(topic)} was deleted and made again, and may have lost {GONE[topic]}."
+                f" Restore its records if you can. Then, or to go on without them, {ACCEPT}."
+            )
+    if history.latest == INITIAL and Topic.MODELS in present and _holds_a_record(bus, Topic.MODELS):
+        yield (
+            f"{name(Topic.EVENTS)} has lost its records: it does not list the versions in"
+            f" {name(Topic.MODELS)}, so their numbers would be used again. Restore it, or"
+            f" delete {name(Topic.MODELS)} too: the learner then trains a new version 1"
+            " from its memory."
+        )
+
+
+def note_topics(bus: Bus) -> None:
+    """Records which topics are in use, unless that has been done."""
+    if isinstance(bus, KafkaBus):
         with closing(Registry(bus)) as registry:
-            if registry.history.latest == INITIAL:
-                yield (
-                    f"{name(Topic.EVENTS)} has lost its records: it does not list the versions in"
-                    f" {name(Topic.MODELS)}, so their numbers would be used again. Restore it, or"
-                    f" delete {name(Topic.MODELS)} too: the learner then trains a new version 1"
-                    " from its memory."
-                )
+            if not registry.history.identities and _noted(bus):
+                _note(bus, [])
+
+
+def accept_loss(bus: Bus) -> list[int]:
+    """Takes topics that were made again as they are. Returns the model versions that are gone,
+    which no longer count as stored or live, so that the learner's next one can take over."""
+    if not isinstance(bus, KafkaBus):
+        raise InputError("accept-loss is for Kafka: the embedded log cannot lose a topic")
+    if bus.topics.deleted():
+        check_whole(bus)
+    with closing(Registry(bus)) as registry:
+        lost = [version for version in registry.history.versions if not registry.has(version)]
+    _note(bus, lost)
+    return lost
+
+
+def _noted(bus: Bus) -> dict[str, str]:
+    """Topics have no ids before Kafka 2.8."""
+    found = {str(topic): bus.identity(topic) for topic in NOTED}
+    return {topic: name for topic, name in found.items() if not name.endswith(" None")}
+
+
+def _note(bus: Bus, lost: list[int]) -> None:
+    with closing(bus.writer()) as writer:
+        writer.write([event_message(TopicsNoted(time.time(), _noted(bus), lost))])
 
 
 def _holds_a_record(bus: Bus, topic: Topic) -> bool:
@@ -135,5 +180,5 @@ def check_same_task(
             here, there = (t[key] if key == "max_steps" else list(t[key]) for t in (ours, theirs))
             raise InputError(
                 f"task.{key} is {here}, but the topics of {config.topics.prefix!r} belong to a task"
-                f" with {there}: a new task needs a new topics.prefix"
+                f" with {there}: {NEW_TASK}"
             )

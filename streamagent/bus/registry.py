@@ -1,11 +1,11 @@
 """Model versions on the bus. What exists and what is live follows from the events topic alone."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from streamagent.bus import Bus
+from streamagent.bus import Bus, DeniedError
 from streamagent.errors import InputError
 from streamagent.formats import records
 from streamagent.formats.records import Event, Paused, Published, pack, unpack_event
@@ -14,10 +14,17 @@ from streamagent.formats.topics import Outgoing, Record, Topic
 INITIAL = 0  # the version of `model.initial`, which is a file and is not stored
 PART_BYTES = 512 << 10
 KEPT_CANDIDATES = 10
+IDS_IN_EVENT = 500  # of the longest kind, they still fit in a message of 1 MB
 
 
 def event_message(event: Event) -> Outgoing:
     return Outgoing(Topic.EVENTS, None, pack(event), 0)
+
+
+def forgetting_messages(run_ids: Iterable[str], now: float) -> Iterator[Outgoing]:
+    ids = sorted(run_ids)
+    for start in range(0, len(ids), IDS_IN_EVENT):
+        yield event_message(records.Forgotten(now, ids[start : start + IDS_IN_EVENT]))
 
 
 @dataclass
@@ -35,6 +42,7 @@ class History:
     learner: str = ""
     has_initial: bool = False  # the process that started or reloaded last has `model.initial`
     forgotten: dict[str, float] = field(default_factory=dict)  # run ids, with when; it only grows
+    identities: dict[str, str] = field(default_factory=dict)  # of topics, as last noted
 
     @property
     def live(self) -> int | None:
@@ -77,6 +85,13 @@ class History:
             case records.Forgotten():
                 for run_id in event.run_ids:
                     self.forgotten.setdefault(run_id, event.at)
+            case records.TopicsNoted():
+                self.identities = event.identities
+                self.held &= self.live not in event.lost
+                self.promotions = [v for v in self.promotions if v not in event.lost]
+                for version in event.lost:
+                    self.versions.pop(version, None)
+                    self.served.pop(version, None)
         self.events.append(event)
 
 
@@ -133,6 +148,15 @@ class Registry:
         if hashlib.sha256(data).hexdigest() != published.sha256:
             raise InputError(f"model version {version} is damaged")
         return data
+
+    def has(self, version: int) -> bool:
+        """Whether a version's file is whole."""
+        try:
+            return bool(self.fetch(version))
+        except DeniedError:
+            raise
+        except InputError:
+            return False
 
     def close(self) -> None:
         self._events.close()

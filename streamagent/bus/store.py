@@ -197,6 +197,11 @@ class Store:
         """Labels whose run has no decision yet."""
         return int(self.db.execute(f"SELECT count(*) FROM labels WHERE {UNMET}").fetchone()[0])
 
+    def labels_that_wait(self) -> Iterator[Label]:
+        for (run_id,) in self.db.execute(f"SELECT DISTINCT run_id FROM labels WHERE {UNMET}"):
+            if found := label_that_counts(self._arrivals(run_id), self.config.task.classes):
+                yield found
+
     def expire(self, before: int, keep: Collection[str], most_waiting: int) -> int:
         """Removes old rows, except those of `keep`. Returns how many labels never met a run."""
         old = "timestamp < ? AND run_id NOT IN (SELECT value FROM json_each(?))"

@@ -1,12 +1,12 @@
 """Finds the records that some runs have left on the bus."""
 
-import base64
 from collections.abc import Collection
 from contextlib import ExitStack, closing, suppress
 
 import msgspec
 
 from streamagent.bus import Bus
+from streamagent.bus.rejections import Rejections
 from streamagent.config import Config
 from streamagent.formats.cutting import Cutter
 from streamagent.formats.records import REUSED_KEY, run_in_state
@@ -21,7 +21,7 @@ class Traces:
     def __init__(
         self, bus: Bus, config: Config, run_ids: Collection[str], stack: ExitStack
     ) -> None:
-        self.config, self.run_ids = config, frozenset(run_ids)
+        self.rejections, self.run_ids = Rejections(config), frozenset(run_ids)
         self.cutters = {
             Topic.MEASUREMENTS: Cutter(config.input.measurements, self.run_ids),
             Topic.LABELS: Cutter(config.input.labels, self.run_ids),
@@ -47,11 +47,8 @@ class Traces:
             key = (record.key or b"").removesuffix(REUSED_KEY)
             return self.run_ids & {key.decode(errors="replace")}
         with suppress(msgspec.DecodeError, ValueError, KeyError):  # a stray record names no run
-            body = msgspec.json.decode(record.value or b"", type=dict)
-            if topic is Topic.PLATES:
-                return self.run_ids & set(body["failed_controls"])
-            of_labels = body["topic"] == self.config.topics.name(Topic.LABELS)
-            cutter = self.cutters[Topic.LABELS if of_labels else Topic.MEASUREMENTS]
-            original, key = base64.b64decode(body["original_base64"]), (body["key"] or "").encode()
-            return cutter.runs_in(original, key)
+            if topic is Topic.REJECTED:
+                return self.run_ids & self.rejections.read(record.value or b"").run_ids
+            plate = msgspec.json.decode(record.value or b"", type=dict)
+            return self.run_ids.intersection(plate["failed_controls"])
         return ()

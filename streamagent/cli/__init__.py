@@ -44,6 +44,8 @@ for command in (
     stream.backup,
     records.forget,
     records.withdraw,
+    records.carry_over,
+    records.accept_loss,
     check.check,
     convert.convert,
 ):

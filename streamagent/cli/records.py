@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,6 +16,7 @@ from streamagent.errors import InputError
 from streamagent.formats import mapping
 from streamagent.formats.codec import label_message, timestamp
 from streamagent.formats.config_file import load_config
+from streamagent.formats.records import CarriedOver
 from streamagent.formats.topics import Topic
 from streamagent.messages import MAX_ID_LENGTH, WITHDRAWN, Label
 
@@ -64,6 +66,41 @@ def withdraw(runs: Runs, file: ConfigFile = None, overrides: Overrides = None) -
     print(f"Withdrew the labels of {_counted(len(run_ids), 'run')}.")
 
 
+def carry_over(
+    prefix: Annotated[str, typer.Argument(metavar="OLD_PREFIX", help="The old topics.prefix.")],
+    initial: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The old model.initial, for its runs.")
+    ] = None,
+    file: ConfigFile = None,
+    overrides: Overrides = None,
+) -> None:
+    """Bring a stopped service's runs and labels to a changed task under a new topics.prefix."""
+    from streamagent.service import carry_over
+
+    config = load_config(file, overrides)
+    done = carry_over.carry_over(config, prefix, initial)
+    print(
+        f"Carried {_counted(done.labelled, 'labelled run')} and {done.unlabelled:,} without a label"
+        f" over to {config.topics.prefix!r}. No run of {prefix!r} will be decided again."
+    )
+    if done.left:
+        print(f"The new task cannot learn from {_counted(done.left, 'run')}: {done.cause}.")
+    elif done.had_initial and not (initial or config.model.initial):
+        print("The runs in the old model.initial are not among them: repeat this with --initial.")
+    print(f"All that {prefix!r} holds is unchanged, and can be read with the old configuration.")
+
+
+def accept_loss(file: ConfigFile = None, overrides: Overrides = None) -> None:
+    """Go on after Kafka's models or memory topic was deleted and made again."""
+    from streamagent.bus import installation
+
+    with closing(connect(load_config(file, overrides), create=False)) as bus:
+        if lost := installation.accept_loss(bus):
+            print(f"These model versions are gone: {', '.join(map(str, lost))}.")
+        installation.check_whole(bus)
+    print("The service can start on the topics as they are now.")
+
+
 def _checked(runs: list[str]) -> set[str]:
     for run_id in runs:
         if not 0 < len(run_id) <= MAX_ID_LENGTH:
@@ -100,6 +137,8 @@ def _out_of_reach(
         )
     if (damaged := config.state_dir / f"{config.topics.prefix}.learner.sqlite.damaged").exists():
         yield f"{damaged}, which nothing needs any more."
+    for prefix in {e.prefix for e in registry.history.events if isinstance(e, CarriedOver)}:
+        yield f"The earlier task's record. Forget them there with --set topics.prefix={prefix}."
     if config.kafka.bootstrap_servers:
         yield "The state_dir of a learner on another computer, until that learner next works."
     yield "Results that were delivered. Files in output.folder lose the rows once the service runs."

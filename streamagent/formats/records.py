@@ -178,6 +178,21 @@ class Forgotten(Struct, tag=True):
     run_ids: list[str]
 
 
+class CarriedOver(Struct, tag=True):
+    """Events: these topics began with the runs of an earlier task, which has its own."""
+
+    at: float
+    prefix: str
+
+
+class TopicsNoted(Struct, tag=True):
+    """Events: the Kafka topics that are relied on from now, so that one made anew is noticed."""
+
+    at: float
+    identities: dict[str, str]  # by `Topic`
+    lost: list[int]  # model versions that went with an earlier topic
+
+
 Event = (
     Published
     | Promoted
@@ -188,6 +203,8 @@ Event = (
     | Configured
     | LearnerStarted
     | Forgotten
+    | CarriedOver
+    | TopicsNoted
 )
 EVENT_TYPES = {kind.__name__ for kind in get_args(Event)}
 

@@ -8,6 +8,10 @@ from streamagent.config import Config
 
 Offsets = dict[int, int]  # partition -> the offset of the next record
 DAY = 86_400
+NEW_TASK = (
+    "a changed task needs a new topics.prefix, and `streamagent carry-over` brings the runs and"
+    " labels along (docs/records.md, Changing the task)"
+)
 
 
 class Topic(StrEnum):

@@ -43,6 +43,7 @@ class BusCheck:
         for fault in installation.check_fit(bus):
             log.warning("a topic needs mending", cause=fault.problem, remedy=fault.remedy)
         self.known_events = installation.check_task(bus, self.config())
+        installation.note_topics(bus)
         self.identities = installation.identities(bus)
         self.passed.set()
 

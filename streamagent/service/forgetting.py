@@ -5,6 +5,7 @@ what it still holds of them, so it does not matter whether it is running, or whe
 be repeated.
 """
 
+import json
 import sqlite3
 import time
 from collections.abc import Collection, Iterator
@@ -13,19 +14,20 @@ from dataclasses import dataclass
 
 from streamagent.bus import Bus, BusError, past, store
 from streamagent.bus.embedded import EmbeddedBus
-from streamagent.bus.registry import Registry, event_message
+from streamagent.bus.history.index import for_reading
+from streamagent.bus.history.keeping import discard
+from streamagent.bus.registry import Registry, forgetting_messages
 from streamagent.bus.sqlite import explain
 from streamagent.bus.traces import Traces
 from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.formats.model_file import load_model
-from streamagent.formats.records import Forgotten
 from streamagent.formats.topics import Outgoing, Record, Topic, keeping
 from streamagent.runs.example import SEEDED
 from streamagent.service.bench import tables, watched
 from streamagent.service.decider.ledger import erasures, run_erasures
 
-IDS_IN_EVENT = 500  # of the longest kind, they still fit in a message of 1 MB
+HISTORY_SECONDS = 60  # a service that is still building its history deletes from it afterwards
 
 
 @dataclass
@@ -51,21 +53,37 @@ def forget(
                 f"{' and others' * (len(unknown) > 5)}, so nothing was forgotten. Check the"
                 " spelling; --unseen forgets such an id all the same"
             )
-        writer, new = stack.enter_context(closing(bus.writer())), sorted(wanted - known.keys())
-        for start in range(0, len(new), IDS_IN_EVENT):
-            writer.write([event_message(Forgotten(time.time(), new[start : start + IDS_IN_EVENT]))])
+        writer = stack.enter_context(closing(bus.writer()))
+        writer.write(list(forgetting_messages(wanted - known.keys(), time.time())))
         registry.refresh()
         traces.search()
         writer.write([*erasures(traces.records[Topic.STATE], time.time()), *_removals(wanted)])
     left = _rewrite(bus, config, traces)
     try:
         store.forget_in_file(config, wanted)
+        _clear_history(config, wanted)
         tables.forget_in_files(config, wanted)
         watched.forget_in_files(config, wanted)
     except (sqlite3.Error, OSError) as error:
-        raise BusError(f"a file in state_dir was not cleared: {explain(error)}") from error
+        raise BusError(
+            f"the runs are forgotten, but not cleared from state_dir: {explain(error)}"
+        ) from error
     removed = {topic: len(found) - len(left[topic]) for topic, found in traces.records.items()}
     return Forgetting(removed, left, seeded)
+
+
+def _clear_history(config: Config, run_ids: Collection[str]) -> None:
+    """Only one process may write the history, so this waits for a service that keeps it."""
+    held = " UNION ALL ".join(f"SELECT run_id FROM {t}" for t in ("runs", "labels", "rejected"))
+    query = f"SELECT 1 FROM ({held}) WHERE run_id IN (SELECT value FROM json_each(?))"
+    deadline = time.monotonic() + HISTORY_SECONDS
+    while time.monotonic() < deadline:
+        discard(config)
+        with closing(for_reading(config)) as db:
+            if not db.execute(query, [json.dumps(list(run_ids))]).fetchone():
+                return
+        time.sleep(0.1)
+    raise TimeoutError("the service has not yet taken the runs out of its history, so try again")
 
 
 def _removals(run_ids: Collection[str]) -> Iterator[Outgoing]:

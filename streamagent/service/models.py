@@ -61,7 +61,10 @@ class LiveModel:
         self._wanted, model = self.history.live, load_live(config, registry, errors.append)
         for error in errors:
             if isinstance(error, OtherTaskError):
-                raise error
+                raise OtherTaskError(
+                    f"{error}: train model.initial again for this task, or leave it out"
+                    " (docs/records.md, Changing the task)"
+                )
             self._failed(error)
         self.settings.start_with(model, self._initial or model)
         if model is None:

@@ -15,6 +15,7 @@ from streamagent.deciding.model import Model
 from streamagent.errors import InputError
 from streamagent.formats.config_file import config_for, config_from, read_settings
 from streamagent.formats.records import Configured
+from streamagent.formats.topics import NEW_TASK
 
 POLL_SECONDS = 0.3
 
@@ -66,7 +67,9 @@ class Reloader:
             if changes and not read_settings(self.path, None):
                 raise InputError(f"{self.path} is empty")
             if fixed := [key for key in changes if needs_restart(key)]:
-                raise InputError(f"changing {', '.join(fixed)} needs a restart")
+                shape = {"task.channels", "task.max_steps"}.intersection(fixed)
+                more = f"; {NEW_TASK}" if shape else ""
+                raise InputError(f"changing {', '.join(fixed)} needs a restart{more}")
             config = _with(self.config, changes).with_whole_task()
         except Exception as error:  # nothing that a file holds may stop the service
             self.error = str(error) if isinstance(error, InputError) else f"{self.path}: {error!r}"

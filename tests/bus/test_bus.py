@@ -40,6 +40,7 @@ def test_only_a_checkpoint_moves_the_input(lab, bus):
         assert [record.value for record in claim.restore()] == [b"state"]
         assert polled(claim) == [b"second"]
         assert claim.positions() == claim.ends()
+    assert sum(bus.checkpoints().values()) == 1
 
 
 def test_a_newer_exclusive_writer_fences_the_older(bus):

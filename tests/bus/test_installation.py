@@ -10,13 +10,16 @@ from dataclasses import replace
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition, errors
 from kafka.protocol.api_key import ApiKey
+from typer.testing import CliRunner
 
 from streamagent.bus.connect import connect
-from streamagent.bus.installation import check_kafka
+from streamagent.bus.installation import accept_loss, check_kafka
+from streamagent.bus.kafka.settings import needed
 from streamagent.bus.registry import Registry, event_message
+from streamagent.cli import app
 from streamagent.config import Role, Task
 from streamagent.errors import InputError
-from streamagent.formats.records import Configured, Published
+from streamagent.formats.records import Configured, Promoted, Published
 from streamagent.formats.topics import DAY, Outgoing, Topic
 from streamagent.offline.simulate import TASK
 from streamagent.service.reload import Reloader
@@ -186,6 +189,26 @@ def test_a_deleted_events_topic_is_refused_until_its_versions_go_too(kafka, admi
     run_printed_commands(refused(kafka, "models has been deleted"))
     with deciding(kafka) as service:
         assert service.state.ready()
+
+
+def test_a_memory_or_models_topic_that_was_made_again_is_refused_until_accepted(kafka, admin):
+    def make_again(topic):
+        made = {"num_partitions": 1, "configs": needed(topic, kafka.config())}
+        admin.create_topics({delete(kafka, admin, topic): made}, wait_for_metadata=True)
+
+    with closing(connect(kafka.config())) as bus, closing(Registry(bus)) as registry:
+        stored = registry.publication(b"model", Published(0, 1, 0, True, None, None), 1)
+        kafka.send([*stored, event_message(Promoted(0, 1, True))])
+        words = "memory (was|has been) deleted(?s:.*)accept-loss"
+        with pytest.raises(InputError, match=words), deciding(kafka) as service:
+            make_again(Topic.MEMORY)
+            assert service.stop.wait(120)
+        assert accept_loss(bus) == [] == check_kafka(kafka.config())
+        make_again(Topic.MODELS)
+        refused(kafka, "models was deleted and made again.*accept-loss")
+        assert "gone: 1." in CliRunner().invoke(app, ["accept-loss", *kafka.flags()]).stdout
+        registry.refresh()
+        assert (registry.history.live, registry.history.latest) == (None, 1)
 
 
 def test_a_second_assay_on_one_prefix_is_refused_and_leaves_no_trace(lab, model_path):

@@ -1,11 +1,14 @@
 """The bus on Apache Kafka, through kafka-python."""
 
-from streamagent.bus.kafka.claim import KafkaClaim
+from contextlib import closing
+
+from streamagent.bus.kafka.claim import OFFSET_KEY, KafkaClaim
 from streamagent.bus.kafka.records import KafkaReader, KafkaWriter
 from streamagent.bus.kafka.settings import lifetime, needed
 from streamagent.bus.kafka.topics import Topics
 from streamagent.bus.registry import Registry
 from streamagent.config import Config
+from streamagent.formats.records import Position, unpack
 from streamagent.formats.topics import Offsets, Topic
 
 
@@ -28,6 +31,11 @@ class KafkaBus:
 
     def ends(self, topic: Topic) -> Offsets:
         return self.topics.offsets(self.topics.partitions(topic))
+
+    def checkpoints(self) -> Offsets:
+        with closing(self.reader(Topic.STATE)) as changelog:
+            marks = (record for record in changelog.drain() if record.key == OFFSET_KEY)
+            return {mark.partition: unpack(mark.value or b"", Position).offset for mark in marks}
 
     def identity(self, topic: Topic) -> str:
         return self.topics.identity(topic)

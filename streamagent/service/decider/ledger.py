@@ -28,7 +28,7 @@ from streamagent.formats.records import (
     shape_of,
     unpack,
 )
-from streamagent.formats.topics import Outgoing, Record, Topic
+from streamagent.formats.topics import NEW_TASK, Outgoing, Record, Topic
 from streamagent.messages import Measurement
 from streamagent.runs.assembly import Run
 
@@ -80,7 +80,7 @@ class Ledger:
         if block.shape != self.shape:
             raise InputError(
                 "the stored runs have other task.channels or task.max_steps than the"
-                " configuration: a new task needs a new topics.prefix"
+                f" configuration: {NEW_TASK}"
             )
         prefix, saved = b"".join(values[index] for index in sorted(values)), asdict(block)
         run = Run.restore(run_id, self.channels, prefix, saved)
@@ -132,6 +132,14 @@ class Ledger:
         for index in range(1, self._saved.pop(run.run_id) // BLOCK_STEPS + 1):
             yield _change(run.run_id, index, None, partition)
         yield _change(run.run_id, 0, pack(marker), partition)
+
+    def markers(self, episodes: Iterable[Episode], plates: Iterable[Plate]) -> Iterator[Outgoing]:
+        """What keeps another task's decider from deciding these runs and plates again."""
+        decided = [(name, marker.at, at) for name, (marker, at) in self.retired.items()]
+        decided += [(episode.run.run_id, episode.seen, episode.partition) for episode in episodes]
+        for run_id, seen, partition in decided:
+            yield _change(run_id, 0, pack(Retired(seen, b"", None)), partition)
+        yield from (plate_change(plate) for plate in plates if plate.decision)
 
     def note_reuse(self, measurement: Measurement) -> Iterator[Outgoing]:
         """If it shows another run under a retired id, the learner must distrust the id's labels."""

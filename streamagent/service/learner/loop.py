@@ -15,6 +15,7 @@ from streamagent.formats import model_file
 from streamagent.formats.records import LearnerStarted, shape_of
 from streamagent.formats.topics import Topic
 from streamagent.learning.device import is_cuda_error
+from streamagent.messages import Reason
 from streamagent.online.loop import Loop
 from streamagent.online.monitor import LossMonitor
 from streamagent.online.outcome import Outcome
@@ -152,7 +153,8 @@ class LearnerService:
 
     def _score(self, changes: list[tuple[Outcome, bool]]) -> None:
         for (run, decision, *_, reused), first in changes:
-            if reused or self.config.task.expected(run.facts):
+            carried_over = decision.step == 0 and decision.reason is Reason.FINISHED
+            if reused or carried_over or self.config.task.expected(run.facts):
                 continue
             self.coverage.add(decision, run.label)
             # Before the first model every run finishes, so none is a control.

@@ -1,15 +1,17 @@
-"""`forget` and `withdraw`, with real deciders and learners that run in this process."""
+"""`forget`, `withdraw` and `carry-over`, with real deciders and learners in this process."""
 
 import json
 import threading
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from streamagent.bus import past
 from streamagent.bus.connect import connect
+from streamagent.bus.feed import interleave
 from streamagent.bus.registry import Registry
 from streamagent.bus.store import Store
 from streamagent.bus.versions import load_live
@@ -201,3 +203,74 @@ def test_a_withdrawal_outlasts_the_labels_topic_and_a_new_label_counts(embedded,
     assert memory(learn(embedded, bool)) == {second.run_id}
     embedded.send([label_message(Label(first.run_id, first.label))])
     assert len(memory(learn(embedded, bool))) == 2 and not embedded.read(Topic.REJECTED)
+
+
+def test_a_changed_task_goes_on_with_the_runs_and_labels_of_the_old(
+    embedded, runs, model, model_path
+):
+    embedded.settings |= COLD | {"learning.min_runs": 1_000}
+    gone, unlabelled, *labelled, early = runs[:6]
+    prefix, channels = embedded.config().topics.prefix, TASK.channels[:0:-1]
+    with serving(embedded):
+        embedded.send([*measurements([gone, unlabelled]), *measurements(labelled, labels=True)])
+        embedded.send([label_message(Label(early.run_id, early.label))])
+        embedded.decisions(5)
+    run(embedded, "forget", gone.run_id)
+
+    embedded.settings |= {"task.channels": channels, "task.max_steps": 40}
+    with pytest.raises(InputError, match=r"new topics\.prefix.*carry-over"), serving(embedded):
+        pass
+    embedded.settings["topics.prefix"] = f"{prefix}-2"
+    said = run(embedded, "carry-over", prefix, "--initial", str(model_path))
+    seeded = {run.run_id for run in model.examples} - {run.run_id for run in runs[:5]}
+    assert f"Carried {3 + len(seeded)} labelled runs and 1 without" in said
+
+    again, new = (replace(r, values=r.values[:0:-1, :40]) for r in (labelled[0], early))
+    with serving(embedded):
+        embedded.send(
+            interleave([replace(again, run_id=gone.run_id), again, new], channels, labels=False)
+        )
+        embedded.read(Topic.REJECTED, 80)
+        assert list(embedded.decisions(1)) == [early.run_id]
+    embedded.send([label_message(Label(unlabelled.run_id, unlabelled.label))])
+    service = learn(embedded, bool)
+    assert memory(service) == seeded | {run.run_id for run in runs[1:6]}
+    for original in runs[1:6]:
+        found = service.loop.learner.memory.runs[original.run_id]
+        assert (found.label, found.complete) == (original.label, True)
+        np.testing.assert_array_equal(found.values, original.values[:0:-1, :40])
+    assert service.status.live.runs == 1
+
+
+def test_no_run_is_left_behind_undecided_or_passed_off_as_whole(embedded, runs):
+    embedded.settings |= COLD | {"learning.min_runs": 1_000}
+    messages = measurements(runs[:1], labels=True)
+
+    def carry(prefix, *settings):
+        flags = [f"--set={setting}" for setting in (f"topics.prefix={prefix}", *settings)]
+        arguments = ["carry-over", "streamagent", *embedded.flags(), *flags]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+
+    def refused(words):
+        with pytest.raises(InputError, match=words):
+            carry("new")
+
+    with serving(embedded) as service:
+        embedded.send(messages[:9])
+        eventually(lambda: service.state.activity.episodes, "the run")
+        refused("stop it first")
+    refused("are open")
+    embedded.send(messages[9:])
+    refused("unread measurements")
+    with serving(embedded):
+        embedded.decisions(1)
+    assert "from 1 run: they lack the channels ['new']" in carry("wider", "task.channels=[new]")
+    carry("longer", "task.max_steps=99")
+    assert len(embedded.decisions()) == 1
+    embedded.settings |= {"topics.prefix": "longer", "task.max_steps": 99}
+    [found] = learn(embedded, bool).loop.learner.memory.runs.values()
+    assert not found.complete
+    with serving(embedded):
+        eventually(lambda: '"Configured"' in run(embedded, "models", "history"), "the record")
+    with pytest.raises(InputError, match="already run"):
+        carry("longer")
