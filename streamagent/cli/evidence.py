@@ -2,7 +2,6 @@
 
 import gc
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,11 +10,10 @@ import typer
 from streamagent.bus.connect import connect
 from streamagent.bus.period import Period
 from streamagent.cli.common import ConfigFile, Data, Overrides, progress_bar
-from streamagent.cli.offline import AsJson
+from streamagent.cli.offline import AsJson, runs_and_task
 from streamagent.cli.stream import Since, Until
 from streamagent.formats.config_file import load_config
 from streamagent.formats.files import write_atomically
-from streamagent.offline.labels import labelled
 
 if TYPE_CHECKING:
     from streamagent.offline.validation.document import Document
@@ -31,18 +29,10 @@ def validate(
     overrides: Overrides = None,
 ) -> None:
     """Cross-validate on labelled runs, and say whether early answers are worth having."""
-    from streamagent.recordings import read_recording
-
-    config = load_config(file, overrides)
-    recording = read_recording(data, config)
-    runs = labelled(recording.examples, recording.task)
-    interval = recording.interval or config.input.interval_seconds  # a file may have only steps
-    timing = replace(config.input, interval_seconds=interval)
-    config = replace(config, task=recording.task, input=timing).with_whole_task()
+    config, runs, unlabelled = runs_and_task(data, load_config(file, overrides))
 
     from streamagent.offline.validation.trial import cross_validate
 
-    unlabelled = [run for run in recording.examples if run.label is None]
     with progress_bar("Validating", 1) as advance:
         document = cross_validate(config, ", ".join(map(str, data)), runs, unlabelled, advance)
     _show(document, as_json, report)

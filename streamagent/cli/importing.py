@@ -52,7 +52,9 @@ def import_model(
             registry.refresh()
             if history.live != rival:
                 raise InputError("the live version changed during the comparison: import it again")
-            verdict = replace(verdict, model=replace(model, examples=()), reason=reason)
+            # Whoever imports a file vouches that it has no trace of the runs forgotten so far.
+            model = replace(model, examples=(), erased=(live or model).erased)
+            verdict = replace(verdict, model=model, reason=reason)
             Publisher(config, registry, writer).publish(config, verdict, (live or model).policy)
     version, about = history.latest, history.versions[history.latest]
     print(f"Version {version} {'passed' if about.passed else 'failed'} the gate: {about.reason}.")

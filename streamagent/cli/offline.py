@@ -168,14 +168,27 @@ def evaluate(
 
 def training_runs(data: Sequence[Path], config: Config) -> tuple[Config, list[Example]]:
     """The labelled runs, and the configuration with its task and interval completed from them."""
+    config, runs, _ = runs_and_task(data, config)
+    return config, runs
+
+
+def runs_and_task(
+    data: Sequence[Path], config: Config
+) -> tuple[Config, list[Example], list[Example]]:
+    """The same, and the runs without a label."""
     from streamagent.recordings import read_recording
 
     recording = read_recording(data, config)
     examples = labelled(recording.examples, recording.task)
+    unlabelled = [run for run in recording.examples if run.label is None]
     timing = replace(
         config.input, interval_seconds=recording.interval or config.input.interval_seconds
     )
-    return replace(config, task=recording.task, input=timing).with_whole_task(), examples
+    return (
+        replace(config, task=recording.task, input=timing).with_whole_task(),
+        examples,
+        unlabelled,
+    )
 
 
 def _model_and_runs(

@@ -106,6 +106,7 @@ class Config(Section):
             )
         for key, names in (
             ("reward.error_costs", [name for true in costs for name in (true, *costs[true])]),
+            ("policy.max_errors", [name for *pair, _ in self.policy.error_limits for name in pair]),
             ("policy.never_early", self.policy.never_early),
             ("policy.guarantees", self.policy.guarantees),
             (

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from streamagent.config.base import Section, setting
+from streamagent.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,13 @@ class Policy(Section):
         ge=1e-3,
         lt=1,
     )
+    max_errors: dict[str, dict[str, float]] = field(
+        default_factory=dict,
+        metadata={
+            "description": "True class, then decided class, then the largest share of the true"
+            " class that may get that answer, early or at its end."
+        },
+    )
     stop_plates: bool = setting(
         True, "When false, wells get early answers but no plate is stopped."
     )
@@ -47,3 +55,18 @@ class Policy(Section):
     guarantees: dict[str, Guarantee] = field(
         default_factory=dict, metadata={"description": "By class."}
     )
+
+    @property
+    def error_limits(self) -> list[tuple[str, str, float]]:
+        """`max_errors` as true class, decided class and share."""
+        return [(true, *cell) for true, row in self.max_errors.items() for cell in row.items()]
+
+    def __post_init__(self) -> None:
+        for true, decided, share in self.error_limits:
+            if true == decided:
+                raise InputError(f"policy.max_errors.{true}.{decided} is no error")
+            if not 1e-3 <= share < 1:
+                raise InputError(
+                    f"policy.max_errors.{true}.{decided} is {share:g}, but must be a share of at"
+                    " least 0.001 and under 1: write 1.5% as 0.015"
+                )

@@ -16,7 +16,7 @@ from streamagent.deciding.model import AT_ONCE, Model
 from streamagent.deciding.plate import Plate
 from streamagent.deciding.trail import before
 from streamagent.errors import InputError
-from streamagent.messages import Correction, Decision, Measurement, PlateDecision, Reason
+from streamagent.messages import Correction, Decision, Measurement, Reason
 from streamagent.runs.assembly import Run
 
 DRIFT_BOOST = 8  # times as many control runs while recovering from drift, to see the new tails
@@ -35,9 +35,7 @@ class News:
 
 class Agent:
     def __init__(self, config: Config, model: Model | None = None) -> None:
-        self.shared = (
-            False  # other agents may get some of a run's measurements, by a sender's fault
-        )
+        self.shared = False  # other agents may get a part of a run, by a sender's fault
         self.episodes: dict[str, Episode] = {}  # a decided one stays until its owner removes it
         self.plates: dict[str, Plate] = {}  # likewise
         self.open = 0  # runs without a decision
@@ -266,7 +264,8 @@ class Agent:
             if not undecided and all(well.run.complete or well.silent for well in present):
                 self._free(plate, max(well.run.length for well in present), early=False)
         elif not undecided:
-            self._free_answered(plate)
+            if end := plate.answered(task):
+                self._free(plate, end[0], early=end[1])
         else:
             step, size = min(well.looked for well in undecided), len(plate.samples(task))
             if plate.may_stop(task) and (answers := self._judge.force(step, undecided, size)):
@@ -278,37 +277,8 @@ class Agent:
                 for well in undecided:
                     self._schedule(well)
 
-    def _free_answered(self, plate: Plate) -> None:
-        """All wells that are present have their decisions, but the plate may have ended anyway."""
-        task, decided = (
-            self.config.task,
-            [(w.run, w.decision) for w in plate.present() if w.decision],
-        )
-        step = max((decision.step for _, decision in decided), default=0)
-        ended = step == task.max_steps or any(
-            decision.step == step and decision.reason is Reason.FINISHED for _, decision in decided
-        )
-        going = any(d.early and not (run.complete and run.length <= step) for run, d in decided)
-        if going and not ended and plate.may_stop(task):
-            self._free(plate, step, early=True)
-        elif decided and (ended or all(well.decision for well in plate.wells.values())):
-            self._free(plate, step, early=False)
-
     def _free(self, plate: Plate, step: int, *, early: bool) -> None:
-        task, shadow = self.config.task, self.config.policy.mode == "shadow"
-        ended = any(w.run.complete and w.run.length == step for w in plate.wells.values())
-        plate.decision = PlateDecision(
-            plate.name,
-            step,
-            early and not (plate.control or shadow),
-            plate.control,
-            shadow,
-            len(plate.wells),
-            Reason.CONFIDENT if early else Reason.FINISHED if ended else Reason.TIMEOUT,
-            self.model.version if self.model else None,
-            plate.failed_controls(task),
-            plate.joint_calls(task),
-        )
+        plate.free(self.config, self.model.version if self.model else None, step, early=early)
         self._news.plates.append(plate)
 
     def _settle(self, episode: Episode, answer: Answer) -> None:

@@ -52,7 +52,7 @@ class Judge:
             holds[rows] = self.rules.holds(step, look.probabilities[rows], answers[rows], wells)
             rows = rows[holds[rows] == 0]
             holds[rows] = self._own_holds(point, _rows(runs, rows))
-        refusals = self._refusals(point, runs, answers, ended)
+        refusals = self._refusals(point, runs, look.probabilities, answers, ended)
         steps = np.minimum(runs.lengths, step)
         estimates = pack_estimates(steps, model.version, holds, look.probabilities, look.q)
         waits = (~ended & (~eager | (holds > 0))).tolist()
@@ -96,7 +96,7 @@ class Judge:
         return holds
 
     def _refusals(
-        self, point: int, runs: Prefixes, answers: Index, ended: Mask
+        self, point: int, runs: Prefixes, beliefs: np.ndarray, answers: Index, ended: Mask
     ) -> list[Reason | None]:
         """Why each run that has ended gets no label, if it gets none."""
         refusals: list[Reason | None] = [None] * len(ended)
@@ -105,9 +105,11 @@ class Judge:
             doubts = guard.doubts(point, values, lengths) * self.config.policy.guard
             for i, doubt, short in zip(rows, doubts, guard.cut_short(values), strict=True):
                 refusals[i] = Reason.INCOMPLETE if short else Doubt(doubt).reason
-            if len(rows := rows[guard.paused(values)]):
-                for i in rows[answers[rows] != self._without_gaps(point, _rows(runs, rows))]:
+            if len(gaps := rows[guard.paused(values)]):
+                for i in gaps[answers[gaps] != self._without_gaps(point, _rows(runs, gaps))]:
                     refusals[i] = refusals[i] or Reason.INCOMPLETE
+            for i in rows[self.rules.bars(beliefs[rows], answers[rows])]:
+                refusals[i] = refusals[i] or Reason.INDETERMINATE
         return refusals
 
     def _without_gaps(self, point: int, runs: Prefixes) -> Index:
@@ -176,7 +178,9 @@ class Judge:
         runs = _prefixes(episodes, model.points[point])
         look = model.look(point, runs)
         answers, _ = choices(look.q)
-        refusals = self._refusals(point, runs, answers, np.ones(len(episodes), bool))
+        refusals = self._refusals(
+            point, runs, look.probabilities, answers, np.ones(len(episodes), bool)
+        )
         rows = zip(episodes, look.probabilities, answers, refusals, strict=True)
         for episode, own, answer, refusal in rows:
             run, early = episode.run, str(episode.early)

@@ -1,9 +1,9 @@
-"""Bounds on early mistakes: `policy.max_early_loss` and `policy.guarantees`.
+"""Bounds on mistakes: `policy.max_early_loss`, `policy.max_errors` and `policy.guarantees`.
 
-Both forbid another class's early answer while the protected class is at least as likely as some
+Each forbids another class's answer while the protected class is at least as likely as some
 threshold. A run's *margin* is the least probability of its own class at any point where the
 policy wanted to answer it wrongly, so it is lost only if its margin lies below the threshold.
-The threshold is therefore one of the smallest margins, and the two differ in which one.
+The threshold is therefore one of the smallest margins, and they differ in which one.
 """
 
 import math
@@ -23,11 +23,13 @@ LEEWAY = 1.5  # times the limit for those: of 100 runs, two more are still chanc
 Margins = NDArray[np.float64]
 
 
-def margins(evidence: Evidence, wrong: Mask) -> Margins:
+def margins(evidence: Evidence, wrong: Mask, *, at_the_end: bool = False) -> Margins:
     """Over every decision point, so that they hold whatever other rule makes a run wait."""
+    ends = np.arange(wrong.shape[1]) == evidence.reach[:, None]
+    wanted = evidence.eager | (ends & evidence.complete[:, None] & at_the_end)
     own = evidence.probabilities[np.arange(len(evidence)), :, evidence.labels]
     own = own * (1 - 1e-6)  # the table's single precision must not round a margin up
-    return np.array(np.where(evidence.eager & wrong, own, NEVER).min(1), float)
+    return np.array(np.where(wanted & wrong, own, NEVER).min(1), float)
 
 
 def runs_needed(limit: float) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from streamagent.config import Task
+from streamagent.config import Config, Task
 from streamagent.deciding.episode import Episode
 from streamagent.messages import PlateDecision, Reason
 
@@ -94,6 +94,39 @@ class Plate:
         elif waiting_for and now - self.stalled[1] >= patience:
             self.absent.update(well.run.run_id for well in behind)
             self.expected = len(self.wells)
+
+    def answered(self, task: Task) -> tuple[int, bool] | None:
+        """Once all wells that are present have their decisions: the step at which the plate is
+        free, and whether that is before its end. None if it must still go on.
+        """
+        decided = [(well.run, well.decision) for well in self.present() if well.decision]
+        step = max((decision.step for _, decision in decided), default=0)
+        ended = step == task.max_steps or any(
+            d.step == step and d.reason in (Reason.FINISHED, Reason.INDETERMINATE)
+            for _, d in decided
+        )
+        going = any(d.early and not (run.complete and run.length <= step) for run, d in decided)
+        if going and not ended and self.may_stop(task):
+            return step, True
+        if decided and (ended or all(well.decision for well in self.wells.values())):
+            return step, False
+        return None
+
+    def free(self, config: Config, version: int | None, step: int, *, early: bool) -> None:
+        shadow = config.policy.mode == "shadow"
+        ended = any(w.run.complete and w.run.length == step for w in self.wells.values())
+        self.decision = PlateDecision(
+            self.name,
+            step,
+            early and not (self.control or shadow),
+            self.control,
+            shadow,
+            len(self.wells),
+            Reason.CONFIDENT if early else Reason.FINISHED if ended else Reason.TIMEOUT,
+            version,
+            self.failed_controls(config.task),
+            self.joint_calls(config.task),
+        )
 
     def samples(self, task: Task) -> list[Episode]:
         return [well for well in self.wells.values() if not task.expected(well.run.facts)]

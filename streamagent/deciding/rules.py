@@ -1,5 +1,7 @@
 """The rules that can turn an early answer into waiting. They never do the reverse.
 
+Only `policy.max_errors` also bears on the answer at a run's end, which it may withhold.
+
 A rule is one entry in `Rules.holds`, with a `Hold` that names it in the audit trail.
 """
 
@@ -54,6 +56,12 @@ class Rules:
         self.limits = np.full((2, len(known)), limits.NEVER)  # for runs alone, and for wells
         if policy.max_early_loss is not None:
             self._set_limits(policy.max_early_loss, known)
+        # By true and decided class, the runs that `max_errors` still needs
+        self.unmeasured: dict[tuple[str, str], int] = {}
+        self.barred = np.full((len(known), len(known)), limits.NEVER)  # decided x true class
+        for true, decided, share in policy.error_limits:
+            if decided in known:
+                self._bar(true, decided, share, known)
         self.short: dict[str, int] = {}  # by class, the runs that its guarantee still needs
         self.guaranteed = np.full(len(known), limits.NEVER)
         for name, wanted in policy.guarantees.items():
@@ -83,6 +91,24 @@ class Rules:
                 )
         self.lacking = {name: runs for name, runs in self.lacking.items() if runs}
 
+    def _bar(self, true: str, decided: str, share: float, known: Sequence[str]) -> None:
+        needed, answer = limits.runs_needed(share), known.index(decided)
+        if self.evidence is not None and true in known:
+            runs = self.evidence[self.evidence.apart & (self.evidence.labels == known.index(true))]
+            whole = runs.fair & runs.complete
+            if (needed := needed - int(whole.sum())) <= 0:
+                margins = limits.margins(runs, runs.answers == answer, at_the_end=True)
+                threshold = limits.loss_threshold(share, margins, whole)
+                self.barred[answer, known.index(true)] = min(
+                    threshold, self.barred[answer, known.index(true)]
+                )
+                return
+        self.unmeasured[true, decided], self.barred[answer] = needed, 0
+
+    def bars(self, probabilities: NDArray[np.floating], answers: Index) -> Mask:
+        """Whether `max_errors` forbids each answer."""
+        return np.array((probabilities >= self.barred[answers]).any(-1))
+
     def _guarantee_margins(self, model: Model, name: str) -> Sequence[float]:
         if (runs := self.evidence) is None or name not in model.task.classes:
             return model.margins.get(name, ())
@@ -104,6 +130,7 @@ class Rules:
             (Hold.EARLY_LOSS, (rivals >= self.limits[wells.astype(int)]).any(-1)),
             (Hold.NO_EVIDENCE, bool(self.lacking)),
             (Hold.GUARANTEE, (rivals >= self.guaranteed).any(-1) | self.unproven),
+            (Hold.MAX_ERRORS, self.bars(probabilities, answers)),
             (Hold.NEVER_EARLY, self.late[answers]),
             (Hold.MIN_STEP, steps < self.policy.min_step),
         ):
@@ -114,10 +141,11 @@ class Rules:
         """Whether stopping a plate may give a well this answer.
 
         The limit has its own share for that. A guarantee has none, so under one a plate waits
-        for each well's own answer.
+        for each well's own answer. It also does for an answer that `max_errors` bounds.
         """
         unbound = not (self.lacking or self.policy.guarantees)
-        return np.where(self.late[answers], False, (steps >= self.policy.min_step) & unbound)
+        never = self.late | (self.barred < limits.NEVER).any(1)
+        return np.where(never[answers], False, (steps >= self.policy.min_step) & unbound)
 
     def stops(self, runs: Evidence) -> Index:
         """The point at which each run would get its own answer."""

@@ -26,6 +26,11 @@ def advice(config: Config, model: Model) -> Iterator[str]:
             f" it needs more whole labelled runs{where} ({needs}). Until then runs are answered at"
             " their end. Add runs, let the service gather them, or raise policy.max_early_loss."
         )
+    for (true, decided), runs in rules.unmeasured.items():
+        yield (
+            f"No run is called {decided} yet: policy.max_errors needs {runs} more whole labelled"
+            f" runs of {true}. Until then such runs end as indeterminate."
+        )
     for name, short in rules.short.items():
         lacking = f"needs {short} more whole runs; until then only {name} is given early"
         yield f"The guarantee for {name} {lacking if short else 'is calibrated'}."

@@ -11,6 +11,7 @@ from streamagent.deciding import limits
 from streamagent.deciding.recorded import decide_all, follow
 from streamagent.deciding.rules import still_needed
 from streamagent.deciding.trail import estimates
+from streamagent.errors import InputError
 from streamagent.learning.reward import run_cost
 from streamagent.offline.advice import advice
 from streamagent.offline.evaluate import evaluate
@@ -135,3 +136,40 @@ def test_one_plate_is_no_evidence_for_the_next():
     one, three = (Learner(CONFIG).fit(plates(n, 0, wells=96 // n)) for n in (1, 3))
     assert "from other plates" in next(advice(CONFIG, one))
     assert still_needed(CONFIG, three)[0] == {}
+
+
+def test_max_errors_holds_at_any_step_and_leaves_doubtful_runs_open():
+    how = {"positives": 0.4, "onsets": (20, 44)}  # some rise too late to be seen
+    model, test = Learner(CONFIG).fit(plates(30, 0, **how)), plates(100, 1, **how)
+    strict = under(CONFIG, max_errors={"positive": {"negative": 0.03}})
+
+    def missed(config):
+        pairs = zip(test, decide_all(config, model, test), strict=True)
+        return np.mean([d.label == "negative" for run, d in pairs if run.label == "positive"])
+
+    assert missed(strict) < 0.045 < 0.07 < missed(CONFIG)
+    decisions = decide_all(strict, model, test)
+    left_open = [d for d in decisions if d.reason == "indeterminate"]
+    assert left_open and all((d.label, d.step, d.stop) == (None, 35, False) for d in left_open)
+    assert any(d.label == "negative" for d in decisions)
+
+
+def test_max_errors_gives_no_answer_that_it_cannot_vouch_for():
+    strict = lifted(CONFIG, max_errors={"positive": {"negative": 0.015}})
+    model = Learner(strict).fit(curves(100, 0))
+    have = sum(run.label == "positive" for run in model.examples)
+    assert f"needs {66 - have} more whole labelled runs of positive" in next(advice(strict, model))
+    assert {d.label for d in decide_all(strict, model, curves(100, 1))} == {"positive", None}
+
+
+@pytest.mark.parametrize(
+    ("limits", "cause"),
+    [
+        ({"positive": {"negative": 1.5}}, "write 1.5% as 0.015"),
+        ({"positive": {"positive": 0.1}}, "is no error"),
+        ({"positive": {"neg": 0.1}}, "task.classes lacks"),
+    ],
+)
+def test_max_errors_that_make_no_sense_are_refused(limits, cause):
+    with pytest.raises(InputError, match=cause):
+        under(CONFIG, max_errors=limits).with_whole_task()

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 from scipy.stats import binomtest
 
-from streamagent.config import Reward
+from streamagent.config import Policy, Reward
 from streamagent.errors import InputError
 from streamagent.messages import Decision, Reason
 from streamagent.offline.validation.cases import Case
@@ -103,12 +103,22 @@ def simulated(step, lost=0.0, whole_wrong=0.0, paused=False):
     ],
 )
 def test_the_verdict(how, limit, headline):
-    assert verdict(simulated(**how), limit).headline == headline
+    assert verdict(simulated(**how), Policy(max_early_loss=limit)).headline == headline
 
 
 def test_a_class_that_is_mostly_missed_is_named():
-    assert "Only" not in "".join(verdict(simulated(40), 0.05).cautions)
-    assert verdict(simulated(40, whole_wrong=0.7), 0.05).cautions[0].startswith("Only")
+    assert "Only" not in "".join(verdict(simulated(40), Policy()).cautions)
+    assert verdict(simulated(40, whole_wrong=0.7), Policy()).cautions[0].startswith("Only")
+
+
+def test_the_verdict_holds_the_errors_against_their_limits():
+    def said(most, lost):
+        policy = Policy(max_early_loss=None, max_errors={"a": {"b": most}})
+        return verdict(simulated(40, lost=lost), policy)
+
+    assert said(0.015, 0.06).headline == "Not safe"
+    assert said(0.2, 0.06).headline == "Worth it"
+    assert "do not prove the limit of 0.1%: 0.0%" in said(0.001, 0).cautions[0]
 
 
 def test_hours_errors_and_calibration():

@@ -102,6 +102,7 @@ def _overall(found: Figures, forward: Figures | None) -> list[list[str]]:
         ["runs", f"{found.runs:,}"],
         ["accuracy", str(found.accuracy)],
         ["from the whole run", str(found.whole_run_accuracy or "-")],
+        *[["indeterminate", str(found.indeterminate)]] * bool(found.indeterminate),
         ["sooner", f"{found.sooner}{hours(found.hours_sooner)}"],
         ["freed", f"{found.freed}{hours(found.hours_freed)}"],
     ]

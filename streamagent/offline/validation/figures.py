@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamagent.config import Reward
 from streamagent.learning.reward import run_cost
+from streamagent.messages import Reason
 from streamagent.offline.validation.cases import Case
 from streamagent.offline.validation.intervals import Estimate, above_zero, share, time_share
 
@@ -35,6 +36,10 @@ class ClassFigures:
     early_loss: Estimate | None
     sooner: Estimate
     errors: list[Mistake]
+    unseen_error: Estimate  # the share of any kind of error that no run made
+
+    def error(self, decided: str) -> Estimate:
+        return next((e.share for e in self.errors if e.decided == decided), self.unseen_error)
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class Figures:
     held_back: int  # could have no early answer, for want of evidence or in a pause
     accuracy: Estimate
     whole_run_accuracy: Estimate | None
+    indeterminate: Estimate | None  # the share that `policy.max_errors` left open, if any
     sooner: Estimate  # the share of a run's time that its answer did not wait for
     freed: Estimate  # the share of the instrument's time
     steps: float  # of the mean whole run
@@ -103,6 +109,7 @@ class _Table:
             self.share(whole & ~given, known),
             time_share(self.saved[own], self.lengths[own], units),
             errors,
+            share(np.zeros(len(units), bool), units),
         )
 
 
@@ -114,6 +121,7 @@ def figures(
     sooner = time_share(table.saved, table.lengths, table.units)
     freed = time_share(table.lengths - [case.needed for case in cases], table.lengths, table.units)
     hours = steps * interval / 3600 if interval else None
+    left_open = np.array([case.decision.reason is Reason.INDETERMINATE for case in cases])
     known = [case for case in cases if case.whole is not None]
     price = cache(partial(run_cost, reward, max_steps))
     early = np.array([price(case.label, case.decision.label, case.decision.step) for case in known])
@@ -125,6 +133,7 @@ def figures(
         sum(case.decision.paused for case in cases),
         share(right, table.units),
         table.share(table.wholes == table.labels, table.known),
+        share(left_open, table.units) if left_open.any() else None,
         sooner,
         freed,
         steps,

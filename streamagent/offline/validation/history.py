@@ -53,7 +53,7 @@ def period_report(bus: Bus, config: Config, period: Period) -> Document:
             " more often for some answers than for others, the figures mislead."
         )
         few = len(cases) < MOST * decided
-        said = verdict(found, config.policy.max_early_loss, [doubt] * few)
+        said = verdict(found, config.policy, [doubt] * few)
         method.append(
             f"A stopped run has no whole-run answer, so the whole-run figures, early losses and"
             f" costs rest on {found.whole_runs:,} runs that were bound to finish. A stopped run is"

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 
 from streamagent.config import Config
 from streamagent.deciding.recorded import follow
+from streamagent.deciding.rules import rules_for
 from streamagent.offline.validation.cases import Case
 from streamagent.offline.validation.document import Document
 from streamagent.offline.validation.figures import Figures, figures
@@ -30,8 +31,13 @@ def cross_validate(
     limits = sorted({configured, *LIMITS}, key=lambda limit: limit or 1)
     cases: dict[float | None, list[Case]] = {limit: [] for limit in limits}
     wholes: dict[str, str | None] = {}
+    unmeasured: dict[tuple[str, str], int] = {}
     for training, scored in folds:
         model = Learner(config).fit(training, lambda part: advance(part / len(folds)))
+        for (true, decided), runs_short in rules_for(
+            config.policy, model, config.task.classes
+        ).unmeasured.items():
+            unmeasured[true, decided] = max(runs_short, unmeasured.get((true, decided), 0))
         plates = {run.plate for run in scored if run.plate}
         wells = scored + [run for run in unlabelled if run.plate in plates]
         for limit in dict.fromkeys([configured, *limits]):  # the first finds the whole-run answers
@@ -58,7 +64,7 @@ def cross_validate(
     settings = {key: audited[key] for key in ("task", "reward", "policy", "learning")}
     return Document(
         f"Validation on {name}",
-        verdict(found, configured, _doubts(runs, found, latest)),
+        verdict(found, config.policy, [*_doubts(runs, found, latest), *_too_few(unmeasured)]),
         found,
         cases[configured],
         [*_method(runs, found, forward), f"The labelled runs, as read, have the SHA-256 {digest}."],
@@ -93,6 +99,14 @@ def _doubts(runs: Sequence[Example], found: Figures, latest: Figures | None) -> 
             f"{loose:,} runs name no plate or group, so runs of one class that lie side by side"
             " were kept together. If replicates lie apart in the data, these figures are too good:"
             " name their groups. Nothing here shows how another day or instrument would do."
+        )
+
+
+def _too_few(unmeasured: dict[tuple[str, str], int]) -> Iterator[str]:
+    for (true, decided), short in unmeasured.items():
+        yield (
+            f"A model of two thirds of the data lacked {short} runs of {true} for"
+            f" policy.max_errors, so it called no run {decided}."
         )
 
 

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from streamagent.config import Policy
 from streamagent.offline.validation.figures import Figures
+from streamagent.offline.validation.intervals import Estimate
 
 LEAST_GAIN = 0.1  # of a run's time; less is hardly worth a change to a lab's routine
+MOST_OPEN = 0.5  # of the runs; beyond it, the old method would still do most of the work
 FEW_UNITS = 10  # with fewer, one odd plate or group decides the figures
 
 
@@ -16,10 +19,10 @@ class Verdict:
     cautions: list[str]
 
 
-def verdict(found: Figures, limit: float | None, doubts: Iterable[str] = ()) -> Verdict:
+def verdict(found: Figures, policy: Policy, doubts: Iterable[str] = ()) -> Verdict:
     """`doubts` are further cautions, about where the figures come from."""
-    cautions = [*_cautions(found, limit), *doubts]
-    headline, reason = _finding(found, limit)
+    cautions = [*_cautions(found, policy.max_early_loss), *_open_targets(found, policy), *doubts]
+    headline, reason = _finding(found, policy)
     if headline == "Worth it" and cautions:
         headline += ", with cautions"
     reason += f" {found.accuracy.value:.0%} of the answers are right"
@@ -27,15 +30,37 @@ def verdict(found: Figures, limit: float | None, doubts: Iterable[str] = ()) -> 
         some = f" ({found.whole_runs:,} runs)" if found.whole_runs < found.runs else ""
         reason += f", and {whole.value:.0%} of those from the whole run{some}"
     reason += "."
+    if policy.max_errors:
+        reason += f" {found.indeterminate or 'None'} of the runs end as indeterminate."
     return Verdict(headline, reason, cautions)
 
 
-def _finding(found: Figures, limit: float | None) -> tuple[str, str]:
+def _targets(found: Figures, policy: Policy) -> Iterator[tuple[str, Estimate, float]]:
+    for true, decided, most in policy.error_limits:
+        if row := found.classes.get(true):
+            yield f"{true} is called {decided}", row.error(decided), most
+
+
+def _open_targets(found: Figures, policy: Policy) -> Iterator[str]:
+    for what, share, most in _targets(found, policy):
+        if share.low <= most < share.high:
+            yield f"These runs do not prove the limit of {100 * most:g}%: {share} of {what}."
+
+
+def _finding(found: Figures, policy: Policy) -> tuple[str, str]:
+    limit = policy.max_early_loss
+    for what, share, most in _targets(found, policy):
+        if share.low > most:
+            return "Not safe", (
+                f"{share} of {what}, which is clearly more than the limit of {100 * most:g}%."
+            )
     if found.cost is None or found.whole_run_cost is None:
         return "Not proven", (
             "No labelled run was bound to finish, so there is no whole-run answer to compare with."
             " Keep policy.control_fraction above 0, and label the control runs."
         )
+    if found.indeterminate and found.indeterminate.value > MOST_OPEN:
+        return "Not worth it", "To keep to policy.max_errors, most runs get no answer."
     rows = found.classes.values()
     early = sum(row.recall.low for row in rows)
     whole = sum(row.whole_run_recall.low for row in rows if row.whole_run_recall)
