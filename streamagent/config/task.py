@@ -56,6 +56,8 @@ class Task(Section):
 
     def expected(self, facts: Mapping[str, object]) -> list[str | None]:
         """What is expected of a blank or a control well with these facts. Empty for a sample."""
+        if not self.controls:
+            return []
         values = ((roles, facts.get(name)) for name, roles in self.controls.items())
         return [
             roles[value] for roles, value in values if value in roles and isinstance(value, str)

@@ -61,6 +61,7 @@ class Judge:
             model.guard.unread(runs.values).tolist(),
         )
         following = model.points[min(point + 1, len(model.points) - 1)]
+        held_back = (holds == Hold.PAUSED.value).tolist()
         found: list[Answer | None] = []
         for i, episode in enumerate(episodes):
             episode.trail += estimates[i]
@@ -74,7 +75,7 @@ class Judge:
                 continue
             found.append(None)
             run, episode.looked, episode.state = episode.run, step, look.states[i]
-            if holds[i] == Hold.PAUSED and episode.early is None:
+            if held_back[i] and episode.early is None:
                 episode.early = model.task.classes[answers[i]]
             if unread[i]:
                 episode.state = None
@@ -143,13 +144,11 @@ class Judge:
         `plate_size` counts its samples, or is 0 if it has been stopped already.
         """
         model = self.model
-        seen = [
-            latest_probabilities(well.trail, len(model.errors), step, model.version)
-            for well in wells
-        ]
-        if any(own is None for own in seen):
+        trails = [well.trail for well in wells]
+        if (
+            beliefs := latest_probabilities(trails, len(model.errors), step, model.version)
+        ) is None:
             return None  # another model has taken over since
-        beliefs = np.array(seen, float).reshape(len(wells), len(model.errors))
         answers = (beliefs @ model.errors).argmin(1)
         expected = self.config.task.expected
         if len(rows := np.flatnonzero([not expected(well.run.facts) for well in wells])):

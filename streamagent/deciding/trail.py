@@ -72,8 +72,12 @@ def before(trail: bytes, step: int) -> bytes:
 
 
 def latest_probabilities(
-    trail: bytes, classes: int, step: int, version: int
-) -> NDArray[np.float32] | None:
-    """None unless the last row is this model version's, at this step."""
-    row = np.frombuffer(trail[-4 * (HEADER + classes) :], np.float32)
-    return row[HEADER:] if row[:3].tolist() == [classes, step, version] else None
+    trails: Sequence[bytes], classes: int, step: int, version: int
+) -> NDArray[np.float64] | None:
+    """Runs x classes. None unless each last row is this model version's, at this step."""
+    size = 4 * (HEADER + classes)
+    last = b"".join([trail[-size:].rjust(size, b"\0") for trail in trails])
+    rows = np.frombuffer(last, np.float32).reshape(len(trails), HEADER + classes)
+    return (
+        rows[:, HEADER:].astype(float) if (rows[:, :3] == (classes, step, version)).all() else None
+    )
