@@ -22,7 +22,7 @@ from streamagent.offline.simulate import TASK, simulated_runs
 from tests.support import Lab, eventually
 
 RATE, TICK = 1_000, 0.005
-RUNS, WELLS, WARM_UP = 600, 100, 50
+RUNS, WELLS, WARM_UP = 5_050, 100, 50
 
 
 def echo(
@@ -43,7 +43,7 @@ def echo(
 
 
 def measure(name: str, lab: Lab, messages: list[tuple[str, int, Outgoing]]) -> float:
-    sent, latencies = {}, []
+    sent, latencies, runs = {}, [], len({run_id for run_id, _, _ in messages})
     with closing(connect(lab.config())) as bus:
 
         def send() -> None:
@@ -59,7 +59,7 @@ def measure(name: str, lab: Lab, messages: list[tuple[str, int, Outgoing]]) -> f
             list(reader.drain())
             sender = threading.Thread(target=send)
             sender.start()
-            while len(latencies) < RUNS:
+            while len(latencies) < runs:
                 for record in reader.poll(1):
                     decision = msgspec.json.decode(record.value)
                     latencies.append(
@@ -73,17 +73,22 @@ def measure(name: str, lab: Lab, messages: list[tuple[str, int, Outgoing]]) -> f
 
 def main() -> None:
     runs, steps = staggered(RUNS, WELLS)
-    messages = [(run.run_id, step, measurement_at(run, step, TASK.channels)) for run, step in steps]
     with rig() as on:
         deciding = {d.run_id: d.step for d in decide_all(Config(task=TASK), on.model, runs)}
-        for name in ("echo, to warm the broker up", "transactional echo"):
+        messages = [  # a run stops when it is told to
+            (run.run_id, step, measurement_at(run, step, TASK.channels))
+            for run, step in steps
+            if step <= deciding[run.run_id]
+        ]
+        few = [message for message in messages if int(message[0][1:]) < 300]
+        for name, sent in ("echo, to warm the broker up", few), ("transactional echo", messages):
             with on.lab({}) as lab:
                 context = multiprocessing.get_context("spawn")
                 ready = context.Event()
                 process = context.Process(target=echo, args=(lab.config(), deciding, ready))
                 process.start()
                 ready.wait()
-                floor = measure(name, lab, messages)
+                floor = measure(name, lab, sent)
                 process.kill()
 
         with on.lab({}) as lab:

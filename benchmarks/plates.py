@@ -5,7 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from benchmarks.sets import data_sets, parser
+import numpy as np
+
+from benchmarks.sets import DataSet, data_sets, parser
+from benchmarks.trees import Trees
 from streamagent.config import Config
 from streamagent.deciding.recorded import Followed, follow
 from streamagent.formats.config_file import load_config
@@ -30,6 +33,21 @@ def show(title: str, config: Config, followed: Sequence[Followed]) -> None:
             )
 
 
+def show_trees(data: DataSet, config: Config) -> None:
+    started, labels = time.process_time(), np.array([run.label for run in data.test])
+    trees = Trees(data.task, data.train)
+    print(f"\n{data.name}: boosted trees fitted in {time.process_time() - started:.1f} CPU seconds")
+    answers, steps, wholes = trees.decide(data.test, config.reward.delay_cost)
+    used = steps.mean() / data.task.max_steps
+    cost = (answers != labels).mean() + config.reward.delay_cost * used
+    print(
+        f"cost {cost:.4f}, {1 - used:.1%} sooner, whole runs {(wholes == labels).mean():.1%} right"
+    )
+    for name in data.task.classes:
+        right, whole = (found[labels == name] == name for found in (answers, wholes))
+        print(f"{name}: {whole.mean():.1%} from the whole run, {(whole & ~right).mean():.1%} lost")
+
+
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--mode", choices=["in-order", "batch"], default="in-order")
@@ -47,6 +65,8 @@ def main() -> None:
             seconds = (time.process_time() - started) / len({run.plate for run in runs})
             print(f"{seconds:.1f} CPU seconds a plate")
             continue
+        show_trees(data, config)
+        started = time.process_time()
         model = Learner(config).fit(data.train)
         print(f"\n{data.name}: trained in {time.process_time() - started:.1f} CPU seconds")
         for title, changes in (

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from rich.progress import track
 
 from benchmarks.sets import LIFTED, DataSet, data_sets, parser
+from benchmarks.trees import Trees
 from streamagent.config import Config, Learning, Policy, Reward
 from streamagent.deciding.limits import runs_needed
 from streamagent.deciding.model import Model
@@ -72,6 +73,13 @@ def simple_rules(data: DataSet, model: Model, delays: list[float]) -> Iterator[R
         for delay in delays:
             best = settings[(delay * tried[:, 1] - tried[:, 0]).argmin()]
             yield name, delay, *outcome(data.test, test, rule(test, best))
+
+
+def boosted_trees(data: DataSet, delays: list[float]) -> Iterator[Row]:
+    trees, labels = Trees(data.task, data.train), [run.label for run in data.test]
+    for delay in delays:
+        answers, steps, _ = trees.decide(data.test, delay)
+        yield "boosted trees", delay, (answers == labels).mean(), steps.mean() / data.task.max_steps
 
 
 def aeon_methods(data: DataSet, delays: list[float]) -> Iterator[Row]:
@@ -136,6 +144,7 @@ def main() -> None:
     rows, delays = [], arguments.delay_costs
     for data in track(list(data_sets(arguments)), "Data sets", transient=True):
         found = [row for seed in range(arguments.seeds) for row in own_methods(data, seed, delays)]
+        found += boosted_trees(data, delays)
         found += aeon_methods(data, delays) if arguments.aeon else []
         rows += [(data.name, m, d, a, e, 1 - a + d * e) for m, d, a, e in found]
     keys = ["dataset", "method", "delay_cost"]

@@ -1,4 +1,4 @@
-"""Messages a second through one decider, beside Quix Streams and a bare consumer."""
+"""Measurements a second through one decider, beside Quix Streams and a bare consumer."""
 
 import argparse
 import gc
@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import closing
+from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -16,7 +17,7 @@ import msgspec
 import numpy as np
 from kafka import KafkaConsumer
 
-from benchmarks.rig import Rig, rig, staggered
+from benchmarks.rig import OPEN_RUNS, Rig, rig, staggered
 from streamagent.bus.connect import connect
 from streamagent.bus.feed import measurement_at
 from streamagent.bus.kafka.records import POLL_RECORDS
@@ -25,10 +26,12 @@ from streamagent.formats.model_file import save_model
 from streamagent.formats.topics import Outgoing, Topic
 from streamagent.offline.simulate import TASK
 from streamagent.online.learner import Learner
+from streamagent.runs.example import by_plate
 from tests.support import ROOT, Lab
 
 OURS, QUIX = "streamagent", "Quix Streams"
-RUNS, TURNS = 4_000, 3
+RUNS, TURNS, PLATE = 4_032, 3, 96
+STEPS = range(1, TASK.max_steps + 1)
 NEVER_EARLY = {"policy.min_step": TASK.max_steps}
 MAPPING = {
     "run_id": "run_id",
@@ -39,6 +42,18 @@ MAPPING = {
 
 def stream(runs: int) -> list[Outgoing]:
     return [measurement_at(run, step, TASK.channels) for run, step in staggered(runs)[1]]
+
+
+def plate_stream(runs: int) -> list[Outgoing]:
+    """The same runs on plates, with one message for each reading of a plate."""
+    wells = [replace(run, plate=f"p{i // PLATE}") for i, run in enumerate(staggered(runs)[0])]
+    plates, spacing = by_plate(wells, PLATE), TASK.max_steps * PLATE / OPEN_RUNS
+    order = sorted((p * spacing + step, p, step) for p in range(len(plates)) for step in STEPS)
+    messages = []
+    for _, p, step in order:
+        own = [measurement_at(well, step, TASK.channels) for well in plates[p]]
+        messages.append(own[0]._replace(value=b"[%s]" % b",".join(m.value for m in own)))
+    return messages
 
 
 def fill(lab: Lab, messages: list[Outgoing]) -> None:
@@ -111,8 +126,9 @@ def main() -> None:
     options.add_argument("--variants", action="store_true", help="Also cnn, mapped and embedded.")
     arguments = options.parse_args()
     messages = stream(RUNS)
-    with rig() as on, on.lab({}) as source:
+    with rig() as on, on.lab({}) as source, on.lab({}) as plates:
         fill(source, messages)
+        fill(plates, plate_stream(RUNS))
         bare(source, len(messages))  # warms the broker up
         topic = source.config().topics.name(Topic.MEASUREMENTS)
 
@@ -121,6 +137,8 @@ def main() -> None:
                 return decider(lab, len(messages), RUNS)
 
         sides = {"bare consumer": lambda: bare(source, len(messages)), OURS: lambda: ours({})}
+        whole = {"topics.measurements": plates.config().topics.name(Topic.MEASUREMENTS)}
+        sides["plate messages"] = lambda: ours(whole)
         if arguments.quix:
             sides[QUIX] = lambda: quix(on, topic, len(messages), arguments.quix)
         if arguments.variants:

@@ -53,7 +53,12 @@ class Learning(Section):
     )
     seed: int = setting(0, "Seeds every random choice.", ge=0, lt=2**32)
     min_runs: int = setting(16, "Labelled runs needed for the first model.", ge=4)
-    updates: int = setting(600, "Double-DQN updates in a round.", ge=1, le=100_000)
+    updates: int = setting(
+        600,
+        "Double-DQN updates in a round. `kernels` makes a fifth when it goes on from the last.",
+        ge=1,
+        le=100_000,
+    )
     batch_size: int = setting(512, "Interactions in an update.", ge=1, le=65_536)
     learning_rate: float = setting(0.01, "Adam's step size at the start of a round.", gt=0, le=1)
     target_period: int = setting(25, "Updates between copies to the target network.", ge=1)

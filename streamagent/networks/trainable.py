@@ -83,6 +83,7 @@ class Trainable(Protocol):
 
     Front: type[Front]
     Head: type[Head]
+    FOLLOW_UP: float  # the share of `learning.updates` that a round needs to go on from the last
 
     def points(self, config: Config) -> tuple[int, ...]: ...
 

@@ -47,7 +47,7 @@ class Learner:
         self.points = self.network.points(config)
         self.memory = Memory(config.learning.memory, len(config.task.classes), self.device)
         self.random = torch.Generator().manual_seed(config.learning.seed)
-        self.latest, self.loss = start, math.nan
+        self.latest, self.loss, self.updates = start, math.nan, 0
         self._resume()
 
     def _resume(self) -> None:
@@ -55,6 +55,7 @@ class Learner:
         config = self.config
         errors = error_matrix(config.reward, config.task.classes)
         self.errors = torch.from_numpy(errors).float().to(self.device)
+        self._heed: float | None = None  # of the last round
         self.front = self.network.Front(config, self.device)
         self.head = self.network.Head(config, self.errors)
         if self.latest and self.latest.kind == config.model.network:
@@ -140,7 +141,8 @@ class Learner:
             rest = self.batch(older, guard) if older else None
             reading = self.front.fit(batch, rest, self.random, progress)
             environment = self.head.environment(reading, heed)
-            loss = self.update(environment, reading.batch, interact(environment), progress)
+            share = self.network.FOLLOW_UP if heed == self._heed else 1
+            loss = self.update(environment, reading.batch, interact(environment), progress, share)
             model = self.finish(self.front, guard, reading, environment)
             if not (
                 math.isfinite(loss) and all(np.isfinite(w).all() for w in model.weights.values())
@@ -149,7 +151,7 @@ class Learner:
         except Exception:
             self._resume()  # from the last sound model
             raise
-        self.latest, self.loss = model, loss
+        self.latest, self.loss, self._heed = model, loss, heed
         return model
 
     def guard(self, runs: Sequence[Example]) -> Guard:
@@ -167,11 +169,16 @@ class Learner:
         batch: Batch,
         interactions: Tensor,
         progress: Progress = no_progress,
+        share: float = 1,
     ) -> float:
-        """Stores interactions, and trains the head on samples from the memory. Returns the loss."""
+        """Stores interactions, and trains the head on samples from the memory. Returns the loss.
+
+        It makes this `share` of `learning.updates`.
+        """
         settings = self.config.learning
         self.memory.store(batch.examples, interactions, prioritized=settings.prioritized_storing)
-        shape = settings.updates, settings.batch_size
+        shape = math.ceil(share * settings.updates), settings.batch_size
+        self.updates += shape[0]
         mu = settings.mu if settings.prioritized_sampling else None
         drawn, weights = self.memory.sample(batch.examples, batch.labels, shape, mu, self.random)
         weighted = drawn, weights * batch.weights[drawn[..., 0]]

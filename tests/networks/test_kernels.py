@@ -60,15 +60,29 @@ def test_held_out_scores_equal_those_of_fitting_again_without_the_group(block, m
         torch.testing.assert_close(scores[~rest], gram[~rest][:, rest] @ dual)
 
 
-@pytest.mark.parametrize("shard", [1_000, 50])
-def test_held_out_probabilities_cannot_recall_labels(config, runs, shard, monkeypatch):
+@pytest.mark.parametrize("small", [1_000, 50])
+def test_held_out_probabilities_cannot_recall_labels(config, runs, small, monkeypatch):
     """Labels are random, and each run has a twin in its group."""
-    monkeypatch.setattr(readout, "SHARD", shard)
+    for name, value in ("SMALL", small), ("SAMPLE", small), ("AT_ONCE", 40):
+        monkeypatch.setattr(readout, name, value)
     labels = np.random.default_rng(0).choice(config.task.classes, 80)
     twins = [replace(r, label=x, group=r.run_id) for r, x in zip(runs, labels, strict=False)] * 2
     batch = Batch.of(twins, config.task, (20, 50, 77), CPU)
     _, held_out = Front(config, CPU).fit(batch, None, torch.Generator(), lambda _: None)
     assert (held_out.argmax(2) == batch.labels[:, None]).float().mean() < 0.4
+
+
+def test_the_read_outs_sample_has_whole_plates_and_every_class(config, runs):
+    common, classes = config.task.classes[0], config.task.classes
+    wells = [
+        replace(runs[0], run_id=str(i), plate=str(i // 300), label=common) for i in range(3_000)
+    ]
+    for i, name in enumerate(classes[1:]):
+        for place in 900 * i + 7, 900 * i + 307:
+            wells[place] = replace(wells[place], label=name)
+    chosen = [wells[i] for i in readout.sample(Batch.of(wells, config.task, (77,), CPU))]
+    assert {well.label for well in chosen} == set(classes)
+    assert len(chosen) == 300 * len({well.plate for well in chosen}) <= 1_500
 
 
 def test_a_higher_delay_cost_gives_earlier_decisions(config, model, runs):

@@ -23,6 +23,7 @@ from streamagent.networks import Weights
 from streamagent.networks.cnn.network import Cnn, Committee, Scaling, dilations
 from streamagent.networks.trainable import Progress, Reading, take_over
 
+FOLLOW_UP = 1.0  # the whole network learns by Double DQN, so no round can be brief
 RUNS_PER_UPDATE = 24  # an update's time goes with its runs, since each needs a whole pass
 DECAY = 0.3  # of the weights, against learning the training runs by heart
 SHARPNESSES = torch.logspace(-0.5, 1.3, 19).tolist()  # held-out runs choose among them

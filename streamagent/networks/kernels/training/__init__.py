@@ -5,7 +5,9 @@ from streamagent.learning.batch import decision_points
 from streamagent.networks.kernels.training.front import Front
 from streamagent.networks.kernels.training.head import Head
 
-__all__ = ["Front", "Head", "points"]
+__all__ = ["FOLLOW_UP", "Front", "Head", "points"]
+
+FOLLOW_UP = 0.2  # the head sees calibrated probabilities, so one more plate changes little for it
 
 
 def points(config: Config) -> tuple[int, ...]:

@@ -47,7 +47,7 @@ class Front:
             self.fitted, self.offsets = runs, offsets.spreads(batch, self.seed)
         batch = offsets.shifted(batch, self.offsets)
         if refit:
-            self._fit_readouts(batch, lambda: progress(0.7 / len(batch.points)))
+            batch = self._fit_readouts(batch, lambda: progress(0.7 / len(batch.points)))
         scores, units = self._scores(batch)
         batch = replace(batch, units=units)
 
@@ -72,21 +72,25 @@ class Front:
         held_out = blending.blend(scores, self.shares, self.bias)
         return Reading(batch, torch.where(batch.ended()[..., None], held_out[:, -1:], held_out))
 
-    def _fit_readouts(self, batch: Batch, tick: Callable[[], None]) -> None:
+    def _fit_readouts(self, batch: Batch, tick: Callable[[], None]) -> Batch:
+        """Returns the batch with its unnamed replicates joined."""
         self.scales = fit_scales(batch)
         signals = self.scales.signals(batch.values)
         self.encoder = fit_encoder(signals, batch.lengths, self.seed)
-        whole = self.encoder.start(signals)
-        self.encoder.advance(whole, signals, batch.lengths, 0, int(batch.lengths.max()))
-        batch = replace(batch, units=with_replicates(batch.units, batch.labels, whole))
-        self.parts, scores = readout.fit(self.encoder, signals, batch, self.seed, tick)
+        if (batch.units.unique(return_counts=True)[1] == 1).any():
+            whole = self.encoder.start(signals)
+            self.encoder.advance(whole, signals, batch.lengths, 0, int(batch.lengths.max()))
+            batch = replace(batch, units=with_replicates(batch.units, batch.labels, whole))
+        some = batch.rows(rows := readout.sample(batch))
+        self.parts, scores = readout.fit(self.encoder, signals[..., rows], some, self.seed, tick)
         self.scored = {
             example.key: (own, unit, example.values.shape[1])
-            for example, own, unit in zip(batch.examples, scores, batch.units, strict=True)
+            for example, own, unit in zip(some.examples, scores, some.units, strict=True)
         }
+        return batch
 
     def _scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Runs that have come or grown since the read-outs were fitted are scored by them now."""
+        """Runs that the read-outs have not seen, or not for so long, are scored by them now."""
         examples, scored = batch.examples, self.scored
         had = [scored[e.key][2] if e.key in scored else 0 for e in examples]
         if rows := [i for i, example in enumerate(examples) if example.values.shape[1] > had[i]]:

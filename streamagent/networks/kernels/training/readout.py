@@ -5,6 +5,7 @@ end. Fitting also gives each training run scores from read-outs that did not see
 fit for learning when to wait.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -25,7 +26,10 @@ GAUSSIAN_PENALTY = 0.01  # one serves every point, since the views' distances ar
 # On splits of the training files it lowered the cost, after a replay, by 4%.
 CARRY = 1.4
 REFERENCES = 256  # runs that others are compared with; more gave no lower held-out error
-SHARD = 1_000  # runs in one ridge problem, so that time grows with the runs and not their cube
+# Read-outs are for small data, and their time grows with the cube of the runs. Beyond `SMALL` the
+# summary networks take over: on later training plates, read-outs of a sample then did as well.
+SMALL, SAMPLE = 1_000, 500
+AT_ONCE = 500  # runs that are scored together, which bounds the memory
 # The best linear penalties change slowly, and choosing them is dear. So they are chosen on errors
 # that decay by this much a point, and with many runs only at every few points.
 ERROR_DECAY = 0.7
@@ -58,6 +62,21 @@ class Parts(NamedTuple):
             "weights": weights.T,
             "bias": bias + shares[: len(FAMILIES)] @ self.intercepts,
         }
+
+
+def sample(batch: Batch) -> list[int]:
+    """The runs to fit on: whole units, so that each other run is as good as held out."""
+    if len(batch.labels) <= SMALL:
+        return list(range(len(batch.labels)))
+    order = _in_turns(one_hot(2 * batch.labels + batch.complete).float()).tolist()
+    units, labels = batch.units.tolist(), batch.labels.tolist()
+    sizes, lacking, chosen, size = Counter(units), set(labels), set(), 0
+    for run in order:
+        if units[run] not in chosen and (size < SAMPLE or labels[run] in lacking):
+            chosen.add(units[run])
+            size += sizes[units[run]]
+        lacking.discard(labels[run])
+    return [run for run, unit in enumerate(units) if unit in chosen]
 
 
 def fit(
@@ -93,6 +112,9 @@ def score(
     points: tuple[int, ...],
 ) -> Tensor:
     """Runs x points x parts x classes, of runs that `fit` did not see."""
+    if len(lengths) > AT_ONCE:
+        pieces = zip(signals.split(AT_ONCE, -1), lengths.split(AT_ONCE), strict=True)
+        return torch.cat([score(fitted, encoder, s.contiguous(), n, points) for s, n in pieces])
     edges, state, scores = (0, *points), encoder.start(signals), []
     every = segments(signals, torch.tensor(edges, device=signals.device))
     for p, parts in enumerate(fitted):
@@ -111,16 +133,15 @@ def _fit_point(
     seed: int,
 ) -> tuple[Parts, Tensor]:
     """`errors` is families x penalties. To `retune` is to add this point's to them."""
-    shards, chosen = _shards(targets, groups), _references(targets)
+    folds, chosen = ridge.Folds(groups), _in_turns(targets)[:REFERENCES]
     views, inputs, similarity = fit_views(features, segments, chosen, seed)
     targets = targets - 1 / targets.shape[1]
     families = inputs[:, :FEATURES].split(FAMILIES, 1)
     fits = (
-        _fit_linear(family, targets, groups, shards, own, retune)
+        _fit_linear(family, targets, folds, own, retune)
         for family, own in zip(families, errors, strict=True)
     )
     weights, intercepts, scores = map(list, zip(*fits, strict=True))
-    folds = ridge.Folds(groups)
     for view in similarity.unbind(1):
         own, held_out = ridge.fit_through(chosen, view, targets, folds, GAUSSIAN_PENALTY)
         weights.append(own)
@@ -129,39 +150,18 @@ def _fit_point(
 
 
 def _fit_linear(
-    inputs: Tensor,
-    targets: Tensor,
-    groups: Tensor,
-    shards: list[Tensor],
-    errors: Tensor,
-    retune: bool,
+    inputs: Tensor, targets: Tensor, folds: ridge.Folds, errors: Tensor, retune: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean of one ridge per shard: weights, intercept and held-out scores."""
-    parts, corrections = [], torch.zeros_like(targets)
-    for shard in shards:
-        own, folds = inputs[shard], ridge.Folds(groups[shard])
-        gram = ridge.gram_of(own).div_(own.shape[1]).add_(1)  # the 1 is the intercept's feature
-        if retune and shard is shards[0]:
-            errors += ridge.errors_by_penalty(gram, targets[shard], folds)
-        dual, held_out = ridge.fit(gram, targets[shard], folds, ridge.PENALTIES[errors.argmin()])
-        parts.append(((dual.T @ own).T / own.shape[1], dual.sum(0)))
-        corrections[shard] = held_out - gram @ dual
-    weights, intercept = (torch.stack(own).mean(0) for own in zip(*parts, strict=True))
-    return weights, intercept, inputs @ weights + intercept + corrections / len(shards)
+    """Weights, intercept and held-out scores."""
+    gram = ridge.gram_of(inputs).div_(inputs.shape[1]).add_(1)  # the 1 is the intercept's feature
+    if retune:
+        errors += ridge.errors_by_penalty(gram, targets, folds)
+    dual, held_out = ridge.fit(gram, targets, folds, ridge.PENALTIES[errors.argmin()])
+    return (dual.T @ inputs).T / inputs.shape[1], dual.sum(0), held_out
 
 
-def _shards(targets: Tensor, groups: Tensor) -> list[Tensor]:
-    """Deals whole groups out by class, so that each shard has its share of every class."""
-    _, group = groups.unique(return_inverse=True)
-    counts = targets.new_zeros(len(groups), targets.shape[1]).index_add(0, group, targets)
-    turn = counts[: int(group.max()) + 1].argmax(1).argsort(stable=True).argsort()[group]
-    number = -(-len(groups) // SHARD)
-    shards = [(turn % number == i).nonzero()[:, 0] for i in range(number)]
-    return [shard for shard in shards if len(shard)]
-
-
-def _references(targets: Tensor) -> Tensor:
-    """Spread evenly through each class. A rare class gets more than its share."""
-    place = (targets.cumsum(0) * targets).sum(1) * 0.618034 % 1  # the golden ratio leaves no gaps
-    turns = place * targets.sum(0).sqrt()[targets.argmax(1)]
-    return turns.argsort(stable=True)[:REFERENCES]
+def _in_turns(kinds: Tensor) -> Tensor:
+    """An order whose every start is spread evenly through each kind, with more than their share of
+    the rare ones. `kinds` is runs x kinds, with a 1 in each row."""
+    place = (kinds.cumsum(0) * kinds).sum(1) * 0.618034 % 1  # the golden ratio leaves no gaps
+    return (place * kinds.sum(0).sqrt()[kinds.argmax(1)]).argsort(stable=True)
