@@ -32,13 +32,15 @@ def learned(data: DataSet, config: Config) -> Model:
     return model
 
 
-def cost(model: Model, runs: Evidence, stops: Index) -> float:
+def cost(model: Model, runs: Evidence, stops: Index, shares: np.ndarray | None = None) -> float:
+    """With each class's `shares` in the lab, where the runs are no fair sample of it."""
+    weights = None if shares is None else (shares / np.bincount(runs.labels).clip(1))[runs.labels]
     steps = np.minimum(np.array(model.points)[stops], runs.lengths) / model.task.max_steps
     errors = model.errors[runs.labels, runs.answers_at(stops)]
-    return float((errors + model.reward.delay_cost * steps).mean())
+    return float(np.average(errors + model.reward.delay_cost * steps, weights=weights))
 
 
-def by_threshold(model: Model, test: Evidence) -> Index:
+def by_threshold(model: Model, test: Evidence, shares: np.ndarray) -> Index:
     """Stops once the risk is under a threshold, which is tuned on the held-out training runs."""
 
     def stops(runs: Evidence, most: float) -> Index:
@@ -47,7 +49,7 @@ def by_threshold(model: Model, test: Evidence) -> Index:
     own = model.evidence
     assert own
     return stops(
-        test, min(np.geomspace(0.005, 2, 60), key=lambda t: cost(model, own, stops(own, t)))
+        test, min(np.geomspace(0.005, 2, 60), key=lambda t: cost(model, own, stops(own, t), shares))
     )
 
 
@@ -65,7 +67,9 @@ def main() -> None:
     options.add_argument("--seeds", type=int, default=3)
     arguments = options.parse_args()
     for data in data_sets(arguments):
-        common, *rarer = (name for name, _ in Counter(r.label for r in data.train).most_common())
+        counts = Counter(str(run.label) for run in data.train)
+        shares = np.array([counts[name] for name in data.task.classes])
+        common, *rarer = (name for name, _ in counts.most_common())
         reward = Reward(error_costs={name: {common: MISS} for name in rarer})
         print(f"{data.name:32}cost   whole-run mean recall   sooner under the limit")
         for name, changes in (
@@ -80,7 +84,7 @@ def main() -> None:
                 test = model.judge(data.test)
                 rows.setdefault(name, []).append(scores(model, test, test.stops()))
                 if not changes:
-                    plain = scores(model, test, by_threshold(model, test))
+                    plain = scores(model, test, by_threshold(model, test, shares))
                     rows.setdefault("a threshold for the waiting", []).append(plain)
             for title, own in rows.items():
                 spans = zip(np.mean(own, 0), np.ptp(own, 0), strict=True)

@@ -55,7 +55,7 @@ class Learning(Section):
     min_runs: int = setting(16, "Labelled runs needed for the first model.", ge=4)
     updates: int = setting(
         600,
-        "Double-DQN updates in a round. `kernels` makes a fifth when it goes on from the last.",
+        "Double-DQN updates in a round. When few runs are new, `kernels` makes only a fifth.",
         ge=1,
         le=100_000,
     )

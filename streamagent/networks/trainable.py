@@ -83,7 +83,7 @@ class Trainable(Protocol):
 
     Front: type[Front]
     Head: type[Head]
-    FOLLOW_UP: float  # the share of `learning.updates` that a round needs to go on from the last
+    FOLLOW_UP: float  # the least share of `learning.updates` in a round that follows another
 
     def points(self, config: Config) -> tuple[int, ...]: ...
 

@@ -55,7 +55,7 @@ class Learner:
         config = self.config
         errors = error_matrix(config.reward, config.task.classes)
         self.errors = torch.from_numpy(errors).float().to(self.device)
-        self._heed: float | None = None  # of the last round
+        self._last: tuple[float, int] | None = None  # a round's heed, and the runs seen by then
         self.front = self.network.Front(config, self.device)
         self.head = self.network.Head(config, self.errors)
         if self.latest and self.latest.kind == config.model.network:
@@ -141,7 +141,7 @@ class Learner:
             rest = self.batch(older, guard) if older else None
             reading = self.front.fit(batch, rest, self.random, progress)
             environment = self.head.environment(reading, heed)
-            share = self.network.FOLLOW_UP if heed == self._heed else 1
+            share = self._share_of_updates(len(runs), heed)
             loss = self.update(environment, reading.batch, interact(environment), progress, share)
             model = self.finish(self.front, guard, reading, environment)
             if not (
@@ -151,8 +151,14 @@ class Learner:
         except Exception:
             self._resume()  # from the last sound model
             raise
-        self.latest, self.loss, self._heed = model, loss, heed
+        self.latest, self.loss, self._last = model, loss, (heed, self.memory.seen)
         return model
+
+    def _share_of_updates(self, runs: int, heed: float) -> float:
+        """A round that goes on from the last has only the new runs to catch up with."""
+        if self._last is None or self._last[0] != heed:
+            return 1
+        return min(1, max(self.network.FOLLOW_UP, (self.memory.seen - self._last[1]) / runs))
 
     def guard(self, runs: Sequence[Example]) -> Guard:
         task = self.config.task
