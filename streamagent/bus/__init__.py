@@ -3,7 +3,7 @@
 Readers see only committed records. Commits and exclusive writes are all or nothing.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from streamagent.errors import InputError
@@ -58,6 +58,10 @@ class Claim(Protocol):
 
     def poll(self, timeout: float) -> Sequence[Record]:
         """The next measurements."""
+
+    def strays(self, runs: Mapping[str, int]) -> set[str]:
+        """Takes runs that are new here, with their partitions. Returns those that began on a
+        partition of another decider."""
 
     def commit(self, messages: Sequence[Outgoing], *, checkpoint: bool) -> None:
         """Writes, if the claim still holds. A checkpoint also marks all that was polled as done."""

@@ -6,7 +6,7 @@ Each topic has one partition.
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 import structlog
@@ -235,6 +235,9 @@ class _Claim:
         if not (records := self.reader.poll(timeout)):  # the last ones may have been deleted
             self.reader.position = max(self.reader.position, end)
         return records
+
+    def strays(self, runs: Mapping[str, int]) -> set[str]:
+        return set()
 
     @_bus_errors()
     def commit(self, messages: Sequence[Outgoing], *, checkpoint: bool) -> None:

@@ -35,7 +35,6 @@ class News:
 
 class Agent:
     def __init__(self, config: Config, model: Model | None = None) -> None:
-        self.shared = False  # other agents may get a part of a run, by a sender's fault
         self.episodes: dict[str, Episode] = {}  # a decided one stays until its owner removes it
         self.plates: dict[str, Plate] = {}  # likewise
         self.open = 0  # runs without a decision
@@ -164,9 +163,7 @@ class Agent:
         while self._due or self._touched:
             due, self._due = self._due, {}
             if self._judge:
-                self._consult(
-                    self._judge, (e for e in due if not (e.decision or self._headless(e)))
-                )
+                self._consult(self._judge, (e for e in due if not (e.decision or e.stray)))
             for episode in due:
                 self._conclude(episode)
             finished += due
@@ -203,14 +200,9 @@ class Agent:
             self._due[episode] = None
 
     def _next_step(self, episode: Episode) -> int:
-        if self.model is None or episode.decision is not None or self._headless(episode):
+        if self.model is None or episode.decision is not None or episode.stray:
             return NEVER
         return self.model.points[_next_point(self.model, episode)]
-
-    def _headless(self, episode: Episode) -> bool:
-        """Of a run that is split between agents, only the part with the first step is judged."""
-        run = episode.run
-        return self.shared and run.length > 0 and not (run.begun or run.plate)
 
     def _held_up(self, episode: Episode) -> bool:
         """Whether a well must wait until it is known that its plate goes on."""

@@ -26,6 +26,7 @@ class Episode:
     due: int = 0  # the length at which the policy looks next
     state: State | None = None  # the network's summary of the prefix up to `looked`
     silent: bool = False  # nothing has come for so long that nothing is expected
+    stray: bool = False  # the run began elsewhere, so this part of it gets no label
     revised: int = 0  # the first step that has been filled in since it was saved
 
     def save(self) -> dict[str, Any]:

@@ -41,7 +41,6 @@ class Block(Struct, tag=True):
     config_hash: str
     recorded: int
     placer: Placer | None = None
-    begun: bool = True
     plate: str | None = None
     facts: Facts = {}
     decision_id: str | None = None
@@ -67,6 +66,12 @@ class Retired(Struct, tag=True):
     start: bytes  # its first few steps, which tell a repeat of it from another run
     times: tuple[float, float] | None  # of its first and last reading, if they had times
     reused: bool = False
+
+
+class Started(Struct, tag=True):
+    """Starts: a decider has met the run on this partition of the measurements."""
+
+    partition: int
 
 
 class Position(Struct, tag=True):

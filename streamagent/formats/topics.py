@@ -22,6 +22,7 @@ class Topic(StrEnum):
     CORRECTIONS = "corrections"
     REJECTED = "rejected"
     STATE = "state"  # the deciders' changelog, partition for partition with the measurements
+    STARTS = "starts"  # the partition on which each run began
     RUNS = "runs"  # each decided run with its measurements, for the learner
     MEMORY = "memory"  # the labelled runs that the learner remembers, however old
     MODELS = "models"  # model files, in parts

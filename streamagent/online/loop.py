@@ -173,6 +173,8 @@ class Loop:
             self._drop(mixed)
             candidate = learner.learn(census, progress, last=last)
             note = f"; {len(mixed):,} runs from {mixed[0].run_id} on are left out as mixed up"
+        if self._since is not None:  # the run that it named may have been forgotten
+            self._since = next(iter(learner.memory.runs.values())).key
         candidate, live = replace(candidate, since=self._since, erased=self._erased), self.live
         if verdict := self._start_afresh(candidate, progress):
             return verdict

@@ -32,6 +32,10 @@ class Score:
         if self.window is not None and len(self._entries) > self.window:
             self._count("revert", *self._entries.pop(next(iter(self._entries))))
 
+    def discard(self, run_id: str) -> None:
+        if entry := self._entries.pop(run_id, None):
+            self._count("revert", *entry)
+
     def reprice(self, reward: Reward) -> None:
         for entry in self._entries.values():
             self._count("revert", *entry)

@@ -17,7 +17,7 @@ from streamagent.messages import ABSENT, Decision, Facts, Measurement, Placing
 from streamagent.runs.example import Example, Values
 from streamagent.runs.placing import Placer, overlay
 
-STORED = "group", "plate", "facts", "placer", "final", "conflict", "reused", "begun"
+STORED = "group", "plate", "facts", "placer", "final", "conflict", "reused"
 NEXT_READING = 2.5  # intervals within which a run that goes on past its end sends again
 
 
@@ -36,7 +36,6 @@ class Run:
     placer: Placer | None = None  # if its messages are an instrument's own
     final: int = 0  # the last step, once it is known
     conflict: int = 0  # the step at which a message contradicted the run
-    begun: bool = False  # its first step has come, even if without a reading
     reused: bool = False  # another run has begun under this id
 
     @classmethod
@@ -46,9 +45,7 @@ class Run:
         prefix = array("f", example.values.T.tobytes())
         final = steps if example.complete else 0
         about = example.group, example.plate, example.facts
-        return cls(
-            example.run_id, channels, *about, prefix=prefix, length=steps, final=final, begun=True
-        )
+        return cls(example.run_id, channels, *about, prefix=prefix, length=steps, final=final)
 
     def save(self) -> dict[str, Any]:
         """All but its id and its prefix."""
@@ -105,8 +102,6 @@ class Run:
             filled = self._repeat(step, array("f", values), decision is None)
         else:
             self.ahead[step] = array("f", values)
-        if step == 1:
-            self.begun = True
         if last:
             self.final = step
         if group is not None:

@@ -211,22 +211,3 @@ def test_a_run_that_goes_on_is_corrected_once_if_its_end_overturns_its_answer(co
         if a.label != b.label
     }
     assert sorted((c.run_id, c.early_label, c.label) for c in corrections) == sorted(wanted) != []
-
-
-@pytest.mark.parametrize(
-    "here",
-    [lambda step: step < 5, lambda step: step % 2, lambda step: step == 1],
-    ids=["the start", "every other step", "the first step"],
-)
-def test_of_a_run_that_is_split_between_deciders_at_most_one_part_gets_a_label(
-    config, model, runs, here
-):
-    for run in runs[:5]:
-        decisions = []
-        for side in True, False:
-            agent = Agent(lifted(config), model)
-            agent.shared = True
-            decisions += follow(agent, [m for m in measurements(run) if bool(here(m.step)) == side])
-            agent.tend(agent.episodes[run.run_id], now=1e6)
-            decisions += [episode.decision for episode in agent.decide().decided]
-        assert len(decisions) == 2 and (decisions[1].label, decisions[1].stop) == (None, False)

@@ -7,7 +7,7 @@ restored, so the broker refuses the transaction once the partitions have moved.
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
@@ -23,6 +23,7 @@ from streamagent.bus.kafka.records import (
     poll,
     positions,
 )
+from streamagent.bus.kafka.starts import Starts
 from streamagent.bus.kafka.topics import Topics, state_was_lost
 from streamagent.bus.registry import Registry
 from streamagent.errors import InputError
@@ -71,6 +72,7 @@ class KafkaClaim:
             self.registry = opened.enter_context(closing(open_registry()))
             name = f"decider.{secrets.token_hex(8)}"
             self.writer = opened.enter_context(closing(KafkaWriter(config, name)))
+            self.starts = opened.enter_context(closing(Starts(topics)))
             self.consumer = open_consumer(
                 config,
                 group_id=f"{config.topics.prefix}.deciders",
@@ -150,6 +152,12 @@ class KafkaClaim:
             batch.append(record := self.fetched.popleft())
             room -= len(record.value or b"")
         return batch
+
+    def strays(self, runs: Mapping[str, int]) -> set[str]:
+        if not runs or self.partitions == 1:
+            return set()
+        self.starts.note(runs)  # a decider that joins later may need it
+        return self.starts.elsewhere(runs) if len(self.mine) < self.partitions else set()
 
     def commit(self, messages: Sequence[Outgoing], *, checkpoint: bool) -> None:
         reached = self.positions() if checkpoint else self.checkpoint

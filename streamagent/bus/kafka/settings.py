@@ -96,7 +96,7 @@ def _shortfalls(
     policy, key = has["cleanup.policy"], "cleanup.policy"
     if "compact" in policy and not keep.compacted:
         # A reader of results loses nothing by it, since each key has one. Other topics do.
-        if topic in (*INPUTS, Topic.EVENTS, Topic.REJECTED):
+        if topic in (*INPUTS, Topic.EVENTS, Topic.REJECTED, Topic.STARTS):
             yield key, wants[key], "Kafka would drop or refuse records by their key", True
     elif keep.compacted and "compact" not in policy:
         yield key, wants[key], "old records would pile up or expire", False

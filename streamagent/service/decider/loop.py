@@ -7,6 +7,7 @@ last checkpoint is read again: a decided run takes it as repeats, which change n
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import structlog
 
@@ -47,9 +48,10 @@ class Decider:
         self._use(setup)
         traces: list[Record] = []
         episodes, self.agent.plates = self.ledger.restore(self._changelog(traces))
-        self.agent.shared = len(claim.positions()) < claim.partitions
+        self.shared = len(claim.positions()) < claim.partitions
         activity.episodes, activity.plates = self.agent.episodes, self.agent.plates
         now, stream = time.time(), config.stream
+        self._mark_strays([episode for episode in episodes if episode.decision is None])
         for episode in episodes:
             episode.seen = max(episode.seen, now - max(0, stream.timeout_seconds - GRACE_SECONDS))
             self.agent.adopt(episode)
@@ -90,8 +92,10 @@ class Decider:
         records = [] if closing else self.claim.poll(POLL_SECONDS)
         if (setup := current()) != self.setup:
             self._use(setup)
-        now = time.time()
+        now, episodes = time.time(), self.agent.episodes
+        known = len(episodes)
         arrivals = self._observe(records, now)
+        self._mark_strays(list(islice(reversed(episodes.values()), len(episodes) - known)))
         checkpoint = closing or bool(self.outbox) or time.monotonic() >= self.next_checkpoint
         if checkpoint and not closing:
             self._keep_up(now)
@@ -124,7 +128,7 @@ class Decider:
                         )
                     # Wells that are keyed by their own ids lie on several partitions.
                     scattered = item.plate and needs_key and record.key == item.run_id.encode()
-                    if scattered and self.agent.shared:
+                    if scattered and self.shared:
                         raise InputError(SCATTERED)
                     episode = observe(item, now, record.partition, not scattered)
                 except InputError as error:
@@ -138,6 +142,11 @@ class Decider:
         self.changed.update(episode for episode, _, _ in arrivals)
         self.accepted += len(arrivals)
         return arrivals
+
+    def _mark_strays(self, new: Sequence[Episode]) -> None:
+        strays = self.claim.strays({episode.run.run_id: episode.partition for episode in new})
+        for episode in new:
+            episode.stray = episode.run.run_id in strays
 
     def _reject(self, record: Record, original: bytes, item: object, error: InputError) -> None:
         topic = self.config.topics.name(Topic.MEASUREMENTS)

@@ -143,13 +143,9 @@ class LearnerService:
         self.loop.add(outcome for outcome, _ in changes)
 
     def _unscore(self, run_ids: Iterable[str]) -> None:
-        """If any of these runs was scored, earlier runs take their place in the windows."""
-        if any(run_id in self.live or run_id in self.control for run_id in run_ids):
-            self._start_scores()
-            stored = self.store.outcomes()
-            while batch := [(outcome, True) for _, outcome in islice(stored, 1_000)]:
-                self._score(batch)
-                self.report()
+        for run_id in run_ids:
+            self.live.discard(run_id)
+            self.control.discard(run_id)
 
     def _score(self, changes: list[tuple[Outcome, bool]]) -> None:
         for (run, decision, *_, reused), first in changes:
@@ -175,6 +171,8 @@ class LearnerService:
 
     def _round(self, publisher: Publisher) -> None:
         started, status, config = time.monotonic(), self.status, self.config
+        learner = self.loop.learner
+        updates = learner.updates
         try:
             verdict = self.loop.round(lambda _: self.report())
         except (RuntimeError, FloatingPointError, MemoryError) as error:
@@ -192,7 +190,7 @@ class LearnerService:
         publisher.publish(config, verdict, self.inherited)
         status.rounds += 1
         status.last_round, status.round_seconds = time.time(), time.monotonic() - started
-        status.updates += config.learning.updates
+        status.updates += learner.updates - updates
         status.loss, status.memory_fill = self.loop.learner.loss, self.loop.learner.memory.fill()
 
     def _keep_house(self, bus: Bus, intake: Intake) -> None:
