@@ -13,7 +13,7 @@ Row = dict[str, Any]
 # stop or its plate's, and it `needed` the instrument beyond that if it was measured all the same.
 RUNS = """
 WITH placed AS (
-    SELECT runs.*,
+    SELECT runs.*, runs.rowid AS number,
         coalesce(sample AND version IS NOT NULL AND NOT reused
             AND (reused_at IS NULL OR reused_at < recorded), 0) AS counted,
         iif(complete, measured, max(:usual, measured)) AS length,

@@ -1,8 +1,8 @@
 """How some decisions did beside the whole-run answers, with intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -74,17 +74,63 @@ class Figures:
     calibration: list[Band]
 
 
-class _Table:
-    def __init__(self, cases: Sequence[Case]) -> None:
-        numbers: dict[str, int] = {}
-        self.units = np.array([numbers.setdefault(case.unit, len(numbers)) for case in cases])
-        self.labels = np.array([case.label for case in cases])
-        self.answers = np.array([case.decision.label or "" for case in cases])
-        self.wholes = np.array([case.whole or "" for case in cases])
-        self.known = np.array([case.whole is not None for case in cases])
-        self.lengths = np.array([case.length for case in cases])
-        steps = np.array([case.decision.step for case in cases])
-        self.saved = np.maximum(0, self.lengths - steps)
+@dataclass(frozen=True)
+class Table:
+    """Cases as columns. An answer without a label is empty."""
+
+    units: NDArray[np.int64]  # numbered
+    labels: NDArray[np.str_]
+    answers: NDArray[np.str_]
+    stated: NDArray[np.float64]  # the answer's probability
+    steps: NDArray[np.int64]
+    paused: NDArray[np.bool_]
+    known: NDArray[np.bool_]  # whether the whole-run answer is
+    wholes: NDArray[np.str_]
+    lengths: NDArray[np.int64]
+    needed: NDArray[np.int64]
+    left_open: NDArray[np.bool_]  # by `policy.max_errors`
+
+    @classmethod
+    def of(cls, cases: Sequence[Case]) -> "Table":
+        return cls(
+            numbered(case.unit for case in cases),
+            np.array([case.label for case in cases]),
+            np.array([case.decision.label or "" for case in cases]),
+            np.array([c.decision.probabilities.get(c.decision.label or "", 0) for c in cases]),
+            np.array([case.decision.step for case in cases]),
+            np.array([case.decision.paused for case in cases]),
+            np.array([case.whole is not None for case in cases]),
+            np.array([case.whole or "" for case in cases]),
+            np.array([case.length for case in cases]),
+            np.array([case.needed for case in cases]),
+            np.array([case.decision.reason is Reason.INDETERMINATE for case in cases]),
+        )
+
+    def part(self, chosen: NDArray[np.bool_]) -> "Table":
+        units, *rest = (column[chosen] for column in vars(self).values())
+        return Table(np.unique(units, return_inverse=True)[1], *rest)
+
+    @property
+    def saved(self) -> NDArray[np.int64]:
+        return (self.lengths - self.steps).clip(0)
+
+    def costs(
+        self,
+        price: Callable[[str, str | None, int], float],
+        answers: NDArray[np.str_],
+        steps: NDArray[np.int64],
+    ) -> NDArray[np.float64]:
+        """Of the runs whose whole-run answer is known. Each distinct outcome is priced once."""
+        labels, answers, steps = self.labels[self.known], answers[self.known], steps[self.known]
+        found = np.zeros(len(steps))
+        for label in _distinct(labels):
+            own = np.flatnonzero(labels == label)
+            for answer in _distinct(given := answers[own]):
+                same = own[given == answer]
+                distinct, which = np.unique(steps[same], return_inverse=True)
+                prices = [price(label, answer or None, step) for step in distinct.tolist()]
+                found[same] = np.take(prices, which)
+        return found
 
     def share(self, hits: NDArray[Any], among: NDArray[np.bool_]) -> Estimate | None:
         return share(hits[among], self.units[among]) if among.any() else None
@@ -99,7 +145,9 @@ class _Table:
                 share(answers == other, units),
                 self.share(self.wholes == other, known),
             )
-            for other in sorted({*answers.tolist(), *self.wholes[known].tolist()} - {name})
+            for other in sorted(
+                {*answers[~given[own]].tolist(), *self.wholes[known & ~whole].tolist()}
+            )
         ]
         return ClassFigures(
             len(units),
@@ -113,27 +161,39 @@ class _Table:
         )
 
 
+def _distinct(names: NDArray[np.str_]) -> list[str]:
+    """Sorted. For a few names among many runs this is far quicker than `np.unique`."""
+    found = []
+    while len(names):
+        found.append(str(names[0]))
+        names = names[names != names[0]]
+    return sorted(found)
+
+
+def numbered(units: Iterable[object]) -> NDArray[np.int64]:
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(unit, len(numbers)) for unit in units])
+
+
 def figures(
-    cases: Sequence[Case], reward: Reward, max_steps: int, interval: float | None
+    cases: Sequence[Case] | Table, reward: Reward, max_steps: int, interval: float | None
 ) -> Figures:
-    table = _Table(cases)
+    table = cases if isinstance(cases, Table) else Table.of(cases)
     right, steps = table.answers == table.labels, float(table.lengths.mean())
     sooner = time_share(table.saved, table.lengths, table.units)
-    freed = time_share(table.lengths - [case.needed for case in cases], table.lengths, table.units)
+    freed = time_share(table.lengths - table.needed, table.lengths, table.units)
     hours = steps * interval / 3600 if interval else None
-    left_open = np.array([case.decision.reason is Reason.INDETERMINATE for case in cases])
-    known = [case for case in cases if case.whole is not None]
-    price = cache(partial(run_cost, reward, max_steps))
-    early = np.array([price(case.label, case.decision.label, case.decision.step) for case in known])
-    whole = np.array([price(case.label, case.whole or None, case.length) for case in known])
+    known, price = int(table.known.sum()), partial(run_cost, reward, max_steps)
+    early = table.costs(price, table.answers, table.steps)
+    whole = table.costs(price, table.wholes, table.lengths)
     return Figures(
-        len(cases),
+        len(right),
         int(table.units.max()) + 1,
-        len(known),
-        sum(case.decision.paused for case in cases),
+        known,
+        int(table.paused.sum()),
         share(right, table.units),
         table.share(table.wholes == table.labels, table.known),
-        share(left_open, table.units) if left_open.any() else None,
+        share(table.left_open, table.units) if table.left_open.any() else None,
         sooner,
         freed,
         steps,
@@ -142,17 +202,17 @@ def figures(
         float(early.mean()) if known else None,
         float(whole.mean()) if known else None,
         bool(known) and above_zero(whole - early, table.units[table.known]),
-        {name: table.of_class(name) for name in np.unique(table.labels).tolist()},
-        _calibration(cases, table),
+        {name: table.of_class(name) for name in _distinct(table.labels)},
+        _calibration(table),
     )
 
 
-def _calibration(cases: Sequence[Case], table: _Table) -> list[Band]:
-    stated = np.array([c.decision.probabilities.get(c.decision.label or "", 0) for c in cases])
+def _calibration(table: Table) -> list[Band]:
+    stated, hits, answered = table.stated, table.answers == table.labels, table.answers != ""
     band, bands = np.digitize(stated, CONFIDENCE_EDGES[1:-1]), []
     for i in range(len(CONFIDENCE_EDGES) - 1):
-        here = (band == i) & (table.answers != "")
-        if right := table.share(table.answers == table.labels, here):
+        here = (band == i) & answered
+        if right := table.share(hits, here):
             start, end = CONFIDENCE_EDGES[i : i + 2]
             bands.append(Band(start, end, int(here.sum()), float(stated[here].mean()), right))
     return bands

@@ -198,7 +198,6 @@ class LearnerService:
         status.live, status.control = self.live.summary(), self.control.summary()
         status.unlabelled_answers = self.coverage.neglected()
         status.memory_runs = len(memory.runs)
-        status.unmet = [name for name in self.config.task.classes if name not in memory.classes()]
         if now >= self.next_probe:
             self.next_probe = now + PROBE_SECONDS
             bus.ends(Topic.LABELS)  # an outage would otherwise look like a quiet day

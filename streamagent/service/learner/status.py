@@ -24,7 +24,6 @@ class LearnerStatus:
     live: Summary | None = None  # over recent runs, each scored before it is learned from
     control: Summary | None = None  # the same, for control runs alone
     unlabelled_answers: list[str] = field(default_factory=list)  # whose runs seldom get a label
-    unmet: list[str] = field(default_factory=list)  # classes that the memory has no run of
     memory_runs: int = 0
     memory_fill: dict[str, int] = field(default_factory=lambda: {"wait": 0, "class": 0})
     updates: int = 0

@@ -8,7 +8,7 @@ from itertools import islice
 from streamagent.bus.history.questions import Runs
 from streamagent.bus.period import Period
 from streamagent.config import Role
-from streamagent.deciding.rules import still_needed
+from streamagent.deciding.rules import rules_for, still_needed
 from streamagent.formats.records import Event, Forgotten, LearnerStarted, Promoted, Published
 from streamagent.service.state import ServiceState, total
 from streamagent.service.web.page import runs
@@ -25,6 +25,7 @@ def overview(
 ) -> dict[str, object]:
     (config, model, recovering, paused), history = service.setup(), service.models.history
     lacking, short = still_needed(config, model)
+    unmeasured = rules_for(config.policy, model, config.task.classes).unmeasured if model else {}
     notable = filter(_notable, reversed(history.events))
     level, changes = db.execute("SELECT level, changes FROM about").fetchone()
     return {
@@ -45,6 +46,7 @@ def overview(
         "recovering": recovering,
         "limit": config.policy.max_early_loss,
         "lacking": lacking,
+        "unmeasured": [[*error, runs] for error, runs in unmeasured.items()],
         "paused_for": history.pause.broken if paused else None,
         "held": history.held,
         "guarantees": [

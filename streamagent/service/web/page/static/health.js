@@ -53,6 +53,9 @@ function* notices(state) {
   if (state.held) yield ["info", `A rollback holds model version ${state.model_version}.`, "Newer versions wait until someone promotes one."];
   const lacking = Object.entries(state.lacking).map(([name, runs]) => `${count(runs)} of ${name}`);
   if (state.model_version != null && lacking.length) yield ["info", "No early answers yet.", `To show that no class loses more than ${+(100 * state.limit).toFixed(1)}%, it needs more whole runs with labels: ${lacking.join(", ")}. Until then runs are answered at their end. ${state.learning ? "Keep sending labels" : "Train on more runs"}, or raise policy.max_early_loss.`];
+  for (const [real, decided, runs] of state.unmeasured) {
+    yield ["info", `No run is called ${decided} yet.`, `policy.max_errors needs ${plural(runs, "more whole run")} of ${real} with labels. Until then such runs end as indeterminate.`];
+  }
   for (const { name, short } of state.guarantees) {
     if (short) yield ["info", `The guarantee for ${name} needs ${plural(short, "more run")}.`, "Until then, no other answer is given early."];
   }
