@@ -24,20 +24,23 @@ from streamagent.errors import InputError
 from streamagent.logs import configure_logs
 
 app = typer.Typer(
-    help="Classifies lab runs as early as is worth it, and learns from late labels.",
+    help="Classifies lab runs as early as is worth it, and learns from late labels."
+    " To begin, try `streamagent demo`, or follow docs/tutorial.md.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 for command in (
     demo.demo,
-    run.run,
-    offline.train,
-    offline.replay,
-    offline.predict,
-    offline.evaluate,
+    check.check,
+    convert.convert,
     evidence.validate,
+    offline.train,
+    offline.evaluate,
+    offline.predict,
+    offline.replay,
     study.study,
+    run.run,
     feed.feed,
     stream.decisions,
     evidence.report,
@@ -46,8 +49,6 @@ for command in (
     records.withdraw,
     records.carry_over,
     records.accept_loss,
-    check.check,
-    convert.convert,
 ):
     app.command()(command)
 models.app.command("import")(importing.import_model)

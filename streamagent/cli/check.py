@@ -27,11 +27,13 @@ def check(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     key: Annotated[str | None, typer.Option(help="The sample messages' Kafka key.")] = None,
-    schema: Annotated[bool, typer.Option("--schema", help="Print the JSON Schema.")] = False,
+    schema: Annotated[
+        bool, typer.Option("--schema", help="Print the settings' JSON Schema.")
+    ] = False,
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Validate the configuration, and show how a file or a sample message is read."""
+    """Check the settings, and show how exports or sample messages are read."""
     if schema:
         print(json.dumps(config_file.schema(), indent=2))
         return

@@ -14,17 +14,17 @@ from rich.progress import Progress
 from streamagent.messages import Summary
 
 ConfigFile = Annotated[
-    Path | None, typer.Option("-c", "--config", metavar="FILE", help="A YAML configuration.")
+    Path | None, typer.Option("-c", "--config", metavar="FILE", help="A YAML file of settings.")
 ]
 Overrides = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Sets a dotted key; the value is YAML."),
+    typer.Option("--set", metavar="KEY=VALUE", help="One setting, as in policy.mode=shadow."),
 ]
 Data = Annotated[
     list[Path],
     typer.Argument(metavar="DATA...", help="Recorded runs: files, a folder or a pattern."),
 ]
-Output = Annotated[Path, typer.Option("-o", "--output", metavar="MODEL", help="Where to save it.")]
+Output = Annotated[Path, typer.Option("-o", "--output", metavar="MODEL", help="The file to write.")]
 
 CURVE_HEADER = "   runs  model  accuracy  time used   cost"
 

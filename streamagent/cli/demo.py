@@ -23,6 +23,7 @@ from streamagent.formats.topics import Topic
 from streamagent.logs import configure_logs
 from streamagent.messages import Decision
 from streamagent.offline import simulate
+from streamagent.offline.sample_exports import RUNS, write_exports
 from streamagent.runs.example import Example
 from streamagent.service.reload import Reloader
 
@@ -34,17 +35,27 @@ RETENTION_DAYS = 0.02  # so that a demo left running does not fill the disk
 def demo(
     runs: Annotated[int | None, typer.Option(min=1, help="End after this many runs.")] = None,
     data: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Recorded runs, not simulated ones.")
+        Path | None, typer.Option(metavar="FILE", help="Use these recorded runs instead.")
     ] = None,
     instrument_only: Annotated[
-        bool, typer.Option("--instrument-only", help="Feed a service that is running already.")
+        bool, typer.Option("--instrument-only", help="Only feed a service that already runs.")
     ] = False,
+    exports: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Only write simulated exports and plate maps there."),
+    ] = None,
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Run the whole service from a cold start, fed by a simulated instrument."""
+    """Watch the service learn from a simulated instrument, starting without a model."""
     settings, stop = Reloader(file, overrides), Event()
     config = settings.config
+    if exports:
+        if data or instrument_only:
+            raise InputError("--exports does not go with --data or --instrument-only")
+        plates = write_exports(exports, runs or RUNS, config.learning.seed)
+        print(f"Saved simulated exports in {exports}, each with its plate map: {plates:,} in all.")
+        return
     stop_on_signals(stop)
     configure_logs(quiet=True)
     if instrument_only:

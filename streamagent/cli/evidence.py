@@ -28,7 +28,7 @@ def validate(
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Cross-validate on labelled runs, and say whether early answers are worth having."""
+    """Find out from labelled runs whether early answers are worth having."""
     config, runs, unlabelled = runs_and_task(data, load_config(file, overrides))
 
     from streamagent.offline.validation.trial import cross_validate

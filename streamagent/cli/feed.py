@@ -37,20 +37,20 @@ def feed(
     ],
     labels: Annotated[bool, typer.Option(help="Send a file's labels after its runs.")] = True,
     rate: Annotated[
-        float | None, typer.Option(min=0.001, help="Messages a second from a file.")
+        float | None, typer.Option(min=0.001, help="Send a file at this many messages a second.")
     ] = None,
     follow: Annotated[
         bool, typer.Option("--follow", help="Keep sending the rows that are added to the file.")
     ] = False,
     prefix: Annotated[
         str | None,
-        typer.Option(help="Starts the run ids, as in plate7/. For wells, the file's name does."),
+        typer.Option(help="Start each run id with this. A well's starts with its file's name."),
     ] = None,
     key: Annotated[str | None, typer.Option(help="The Kafka key of the JSON lines.")] = None,
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Send runs to the bus, as an instrument would."""
+    """Send runs or labels to the service, as an instrument or a lab system would."""
     config = load_config(file, overrides)
     if piped := data == [Path("-")]:
         if prefix:

@@ -25,7 +25,7 @@ def import_model(
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Store a model file as a new version, which goes live if it passes the gate."""
+    """Store a model file as a new version, which goes live if it passes the promotion gate."""
     from streamagent.online import gate
     from streamagent.service.learner.publisher import Publisher
 

@@ -55,7 +55,7 @@ def _check_usable(registry: Registry, version: int) -> None:
 
 @app.command("list")
 def list_versions(file: ConfigFile = None, overrides: Overrides = None) -> None:
-    """List the stored versions, with how each did at the gate and why."""
+    """List the stored versions, and why each did or did not go live."""
     config = load_config(file, overrides)
     with _registry(config) as registry:
         history, model = registry.history, load_live(config, registry, lambda _: None)
@@ -76,7 +76,7 @@ def list_versions(file: ConfigFile = None, overrides: Overrides = None) -> None:
     for line in advice(_config_of(model, file, overrides), model) if model else ():
         print(line)
     if broken := history.pause.broken:
-        print(f"Early answers are paused: too many runs that ended as {broken} got another.")
+        print(f"Early answers are paused: too many that ended as {broken} had another class early.")
     if history.held:
         print("A rollback holds the live version, until `models promote` or `models release`.")
 
@@ -89,7 +89,7 @@ def promote(
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Make a version live. This also releases a rollback."""
+    """Make a version the one that decides. This also ends a rollback."""
     config = load_config(file, overrides)
     with _registry(config) as registry:
         if version is None:
@@ -107,7 +107,7 @@ def rollback(
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Go back to an earlier version, and stay there until it is released."""
+    """Go back to an earlier version, and keep it until `promote` or `release`."""
     config = load_config(file, overrides)
     with _registry(config) as registry:
         if version is None:
@@ -121,7 +121,7 @@ def rollback(
 
 @app.command()
 def release(file: ConfigFile = None, overrides: Overrides = None) -> None:
-    """Let the gate promote new versions again after a rollback."""
+    """End a rollback, so that new versions can go live again."""
     with _registry(load_config(file, overrides)) as registry:
         _record(registry, Released(time.time()))
     print("The gate may promote new versions.")

@@ -39,7 +39,7 @@ log = structlog.get_logger()
 
 
 def train(data: Data, output: Output, file: ConfigFile = None, overrides: Overrides = None) -> None:
-    """Learn a model from labelled runs, all at once."""
+    """Learn a model from recorded runs and their labels."""
     config, examples = training_runs(data, load_config(file, overrides))
 
     from streamagent.formats.model_file import save_model
@@ -69,7 +69,7 @@ def replay(
     label_delay: Annotated[
         int,
         typer.Option(
-            min=0, metavar="RUNS", help="How late the label of a run without a plate comes."
+            min=0, metavar="RUNS", help="Without plates, a label comes this many runs late."
         ),
     ] = 20,
     decisions: Annotated[
@@ -80,7 +80,7 @@ def replay(
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Learn online from a cold start, as the service would, and print how it went."""
+    """Show how the service would have done on recorded runs, starting without a model."""
     config, examples = training_runs(data, load_config(file, overrides))
 
     from streamagent.formats.model_file import save_model
@@ -115,7 +115,7 @@ def replay(
             )
         )
         return
-    print(f"\nAll runs, from the cold start on:\n{result.as_text()}\n")
+    print(f"\nAll runs, from the cold start on:\n{result.as_text(config.reward.objective)}\n")
     print(f"Drift alarms: {loop.alarms}. Pauses of early answers: {session.pauses}.")
     for line in advice(config, loop.live) if loop.live else ():
         print(line)
@@ -124,7 +124,7 @@ def replay(
 def predict(
     model_file: ModelFile, data: Data, file: ConfigFile = None, overrides: Overrides = None
 ) -> None:
-    """Print each run's decision, as CSV."""
+    """Print the decision that a model makes for each recorded run, as CSV."""
     config, model, examples = _model_and_runs(model_file, data, file, overrides)
     sys.stdout.write(
         decisions_csv(model.task.classes, _follow(config, model, examples, review=False))
@@ -163,7 +163,9 @@ def evaluate(
             title, result, scoring.scored(config, followed), config.task.max_steps
         )
         write_atomically(report, page.encode())
-    print(json.dumps(asdict(result), indent=2) if as_json else result.as_text())
+    print(
+        json.dumps(asdict(result), indent=2) if as_json else result.as_text(config.reward.objective)
+    )
 
 
 def training_runs(data: Sequence[Path], config: Config) -> tuple[Config, list[Example]]:

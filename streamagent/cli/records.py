@@ -29,7 +29,7 @@ Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run ids, such
 def forget(
     runs: Runs,
     unseen: Annotated[
-        bool, typer.Option("--unseen", help="Also take ids of which there is no record.")
+        bool, typer.Option("--unseen", help="Accept ids that the service has not seen.")
     ] = False,
     file: ConfigFile = None,
     overrides: Overrides = None,
@@ -43,13 +43,13 @@ def forget(
         print(f"Forgot {_counted(len(run_ids), 'run')}. Later messages for them are not used.")
         if removed := [f"{count:,} in {topic}" for topic, count in done.removed.items() if count]:
             print(f"Deleted records: {', '.join(removed)}.")
-        print("Out of reach:")
+        print("This command cannot delete:")
         for line in _out_of_reach(config, registry, run_ids, done):
             print(f"- {line}")
 
 
 def withdraw(runs: Runs, file: ConfigFile = None, overrides: Overrides = None) -> None:
-    """Take back runs' labels. The runs count as unlabelled until they get new ones."""
+    """Take back the labels of runs. They count as unlabelled until they get new ones."""
     config, run_ids = load_config(file, overrides), _checked(runs)
     with closing(connect(config, create=False)) as bus:
         decode = mapping.label_decoder(past.as_served(bus, config).input)

@@ -15,11 +15,11 @@ from streamagent.service.reload import Reloader
 
 
 def run(
-    role: Annotated[Role, typer.Option(help="Which part to run here.")] = Role.ALL,
+    role: Annotated[Role, typer.Option(help="Only decide, only learn, or do both.")] = Role.ALL,
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Run the service."""
+    """Run the service, which decides runs as they are measured and learns from their labels."""
     settings, stop = Reloader(file, overrides), Event()
     stop_on_signals(stop)
     if hasattr(signal, "SIGHUP"):

@@ -29,9 +29,10 @@ Until = Annotated[str | None, typer.Option(metavar="DATE", help="The last day, o
 
 
 def decisions(
-    follow: Annotated[bool, typer.Option("--follow", help="Wait for more.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Keep printing new ones.")] = False,
     run_id: Annotated[
-        str | None, typer.Option("--run", metavar="ID", help="One run's, with its audit trail.")
+        str | None,
+        typer.Option("--run", metavar="ID", help="Print one run's decision and its grounds."),
     ] = None,
     verify: Annotated[
         bool, typer.Option("--verify", help="With --run: make the decision again, and compare.")
@@ -55,7 +56,7 @@ def decisions(
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Print decisions as JSON lines."""
+    """Print the service's decisions, as JSON lines."""
     config, period = load_config(file, overrides), Period.of(since, until)
     if labels and (follow or rejected or plates):
         raise InputError("--labels does not go with --follow, --rejected or --plates")
@@ -90,7 +91,7 @@ def backup(
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Copy the embedded log, even while the service runs, to a folder that can be a state_dir."""
+    """Copy the service's record to a folder, even while it runs. This is not for Kafka."""
     back_up(load_config(file, overrides), folder)
     print(f"Saved {folder}. To restore it, start the service with a copy of it as state_dir.")
 

@@ -15,15 +15,15 @@ from streamagent.formats.files import write_atomically
 def study(
     data: Data,
     output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="DIR", help="For the results and the report.")
+        Path, typer.Option("-o", "--output", metavar="DIR", help="A folder for the results.")
     ] = Path("study"),
     test: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Test runs; by default a fifth of DATA.")
     ] = None,
-    trainings: Annotated[int, typer.Option(min=2, help="Trainings of each method.")] = 8,
-    checks: Annotated[int, typer.Option(min=2, help="Validations in a training.")] = 6,
+    trainings: Annotated[int, typer.Option(min=2, help="How often each method is trained.")] = 8,
+    checks: Annotated[int, typer.Option(min=2, help="How often each training is scored.")] = 6,
     interval: Annotated[
-        int, typer.Option(min=1, max=100_000, help="Updates between validations.")
+        int, typer.Option(min=1, max=100_000, help="Learning updates between two scorings.")
     ] = 50,
     pick: Annotated[
         int | None, typer.Option(min=1, metavar="POINT", help="Save this point's model in DIR.")
@@ -31,7 +31,7 @@ def study(
     file: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Compare ways to learn, and show the trade-off between accuracy and time. It resumes."""
+    """Compare the papers' ways to learn, and plot accuracy against time."""
     config, runs = training_runs(data, load_config(file, overrides))
     test_runs = training_runs([test], config)[1] if test else None
 

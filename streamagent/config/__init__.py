@@ -51,7 +51,7 @@ class Http(Section):
     """Where the page, metrics and probes are served."""
 
     host: str = setting("127.0.0.1", "The address to listen on.")
-    port: int = setting(9464, "The port; 0 takes any free one.", ge=0, le=65_535)
+    port: int = setting(9464, "The port. With 0, any free one is taken.", ge=0, le=65_535)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,10 @@ class Config(Section):
     kafka: Kafka = Kafka()
     topics: Topics = Topics()
     http: Http = Http()
-    state_dir: Path = setting(Path("state"), "The learner's store, and the embedded log.")
+    state_dir: Path = setting(
+        Path("state"),
+        "The folder for the service's own files. Without Kafka, it holds the whole record.",
+    )
 
     def __post_init__(self) -> None:
         exports, results = self.input.folder, self.output.folder

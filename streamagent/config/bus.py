@@ -17,15 +17,20 @@ class Stream(Section):
     """How long to wait for measurements, and how much to hold."""
 
     reorder_window: int = setting(
-        8, "Later steps that may arrive before an absent one counts as missing.", ge=0, le=10_000
+        8,
+        "How many later steps may arrive before an absent one counts as missing.",
+        ge=0,
+        le=10_000,
     )
     gap_seconds: float = setting(30.0, "The longest wait for an absent step.", gt=0)
     timeout_seconds: float = setting(
-        86_400.0, "Silence after which a run gets the decision `timeout`.", gt=0
+        86_400.0, "A run that is silent for this long gets the reason `timeout`.", gt=0
     )
-    max_open_runs: int = setting(100_000, "Undecided runs that one decider holds.", ge=1)
+    max_open_runs: int = setting(100_000, "The most undecided runs that one decider holds.", ge=1)
     max_waiting_labels: int = setting(
-        1_000_000, "Labels kept while their run has no decision; the oldest go first.", ge=1
+        1_000_000,
+        "The most labels that may wait for their run's decision. The oldest are dropped.",
+        ge=1,
     )
     retention_days: float = setting(
         90.0, "How long run ids, run records and labels are remembered.", gt=0, le=36_500
@@ -37,21 +42,27 @@ class Kafka(Section):
     """How to reach Kafka. Secrets are never part of the configuration: it says where they are."""
 
     bootstrap_servers: str | tuple[str, ...] | None = setting(
-        None, "host:port, or a list. Without it the bus is the embedded log in `state_dir`."
+        None, "A broker's host:port, or a list. Without it, the embedded log takes Kafka's place."
     )
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = setting(
-        "PLAINTEXT", "As in Kafka's own clients."
+        "PLAINTEXT", "Whether to encrypt (SSL), and whether to log in (SASL)."
     )
-    ssl_ca_file: Path | None = setting(None, "Authorities to trust, as PEM; else the system's.")
+    ssl_ca_file: Path | None = setting(
+        None, "The authorities to trust, as PEM. By default the system's are trusted."
+    )
     ssl_certificate_file: Path | None = setting(None, "A client certificate, as PEM.")
     ssl_key_file: Path | None = setting(None, "Its private key, unless that file holds it too.")
-    ssl_key_password_env: str | None = setting(None, "A variable that holds the key's password.")
+    ssl_key_password_env: str | None = setting(
+        None, "An environment variable that holds the key's password."
+    )
     ssl_key_password_file: Path | None = setting(None, "A file that holds the key's password.")
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = setting(
         None, "How to log in."
     )
-    sasl_username: str | None = setting(None, "Whom to log in as.")
-    sasl_password_env: str | None = setting(None, "A variable that holds the password.")
+    sasl_username: str | None = setting(None, "The user name to log in with.")
+    sasl_password_env: str | None = setting(
+        None, "An environment variable that holds the password."
+    )
     sasl_password_file: Path | None = setting(None, "A file that holds the password.")
 
     def __post_init__(self) -> None:
@@ -86,16 +97,25 @@ class Topics(Section):
     """Topic names. Missing topics are created."""
 
     prefix: str = setting(
-        "streamagent", "Starts each topic's name, and names the group.", pattern=TOPIC_NAME
+        "streamagent",
+        "The start of each topic's name. Each assay needs its own.",
+        pattern=TOPIC_NAME,
     )
-    measurements: str | None = setting(None, "Replaces PREFIX.measurements.", pattern=TOPIC_NAME)
-    labels: str | None = setting(None, "Replaces PREFIX.labels.", pattern=TOPIC_NAME)
-    decisions: str | None = setting(None, "Replaces PREFIX.decisions.", pattern=TOPIC_NAME)
-    plates: str | None = setting(None, "Replaces PREFIX.plates.", pattern=TOPIC_NAME)
-    corrections: str | None = setting(None, "Replaces PREFIX.corrections.", pattern=TOPIC_NAME)
-    rejected: str | None = setting(None, "Replaces PREFIX.rejected.", pattern=TOPIC_NAME)
+    measurements: str | None = setting(
+        None, "Another name for PREFIX.measurements.", pattern=TOPIC_NAME
+    )
+    labels: str | None = setting(None, "Another name for PREFIX.labels.", pattern=TOPIC_NAME)
+    decisions: str | None = setting(None, "Another name for PREFIX.decisions.", pattern=TOPIC_NAME)
+    plates: str | None = setting(None, "Another name for PREFIX.plates.", pattern=TOPIC_NAME)
+    corrections: str | None = setting(
+        None, "Another name for PREFIX.corrections.", pattern=TOPIC_NAME
+    )
+    rejected: str | None = setting(None, "Another name for PREFIX.rejected.", pattern=TOPIC_NAME)
     partitions: int = setting(
-        6, "Of a new measurements topic: the most deciders that can share it.", ge=1, le=1_000
+        6,
+        "The partitions of a new measurements topic. At most that many deciders can work.",
+        ge=1,
+        le=1_000,
     )
 
     def __post_init__(self) -> None:

@@ -20,25 +20,33 @@ def listed(names: Names) -> tuple[str, ...]:
 class MessageMapping(Section):
     """Where a JSON message holds a measurement. Paths are JMESPath."""
 
-    each: str | None = setting(None, "Path of an array whose items are the measurements.")
-    run_id: Names = setting((), "Paths, joined with `/`. `$key` is the Kafka key.")
-    step: str | None = setting(None, "Path of the step.")
-    time: str | None = setting(None, "Path of the time, in place of `step`.")
-    time_unit: TimeUnit = setting("s", "Of a time that is a plain number.")
+    each: str | None = setting(None, "The path of an array whose items are the measurements.")
+    run_id: Names = setting(
+        (), "One path, or several whose values are joined with `/`. `$key` is the Kafka key."
+    )
+    step: str | None = setting(None, "The path of the step.")
+    time: str | None = setting(None, "The path of the time, in place of `step`.")
+    time_unit: TimeUnit = setting("s", "The unit of a time that is a plain number.")
     values: dict[str, str] = field(
         default_factory=dict, metadata={"description": "Each channel's path."}
     )
-    channel: str | None = setting(None, "Path of the channel's name, in place of `values`.")
-    value: str | None = setting(None, "Path of that channel's value.")
-    last: str | None = setting(None, "Path that is true on a run's last measurement.")
-    group: str | None = setting(None, "Path of the name that replicates share.")
-    plate: str | None = setting(None, "Path of the plate's name.")
+    channel: str | None = setting(None, "The path of the channel's name, in place of `values`.")
+    value: str | None = setting(None, "The path of that channel's value.")
+    last: str | None = setting(None, "A path that is true on a run's last measurement.")
+    group: str | None = setting(None, "The path of the name that replicates share.")
+    plate: str | None = setting(None, "The path of the plate's name.")
     facts: dict[str, str] = field(
         default_factory=dict, metadata={"description": "The path of each of `task.facts`."}
     )
-    elapsed: bool = setting(False, "A time named `timestamp` counts from 0, and not from 1970.")
-    merge: bool = setting(False, "A step's channels come in several messages. `channel` sets it.")
-    unchanged: bool = setting(False, "A channel that is left out keeps its value.")
+    elapsed: bool = setting(
+        False, "Set it if a time named `timestamp` counts from the run's start, not from 1970."
+    )
+    merge: bool = setting(
+        False, "Set it if a step's channels come in several messages. `channel` implies it."
+    )
+    unchanged: bool = setting(
+        False, "Set it if a channel that a message leaves out keeps its last value."
+    )
 
     def __post_init__(self) -> None:
         if not self.run_id:
@@ -53,10 +61,12 @@ class MessageMapping(Section):
 class LabelMapping(Section):
     """Where a JSON message holds a label. Paths are JMESPath."""
 
-    each: str | None = setting(None, "Path of an array whose items are the labels.")
-    run_id: Names = setting("run_id", "Paths, joined with `/`. `$key` is the Kafka key.")
-    label: str = setting("label", "Path of the class.")
-    group: str | None = setting(None, "Path of the name that replicates share.")
+    each: str | None = setting(None, "The path of an array whose items are the labels.")
+    run_id: Names = setting(
+        "run_id", "One path, or several whose values are joined with `/`. `$key` is the Kafka key."
+    )
+    label: str = setting("label", "The path of the class.")
+    group: str | None = setting(None, "The path of the name that replicates share.")
 
 
 @dataclass(frozen=True)
@@ -64,12 +74,14 @@ class FileLayout(Section):
     """Which column of a recorded-runs file holds what. Case, spaces and `_` do not matter."""
 
     run_id: Names = setting(
-        "run_id", "Columns, joined with `/`. Without `run_id`, a column of wells.", min_length=1
+        "run_id",
+        "The column of run ids, or several to join with `/`. A column of wells also serves.",
+        min_length=1,
     )
     step: str | None = setting(None, "The column of steps; by default `step`.")
     time: str | None = setting(None, "The column of times; by default `time`, if there is no step.")
     time_unit: TimeUnit | None = setting(
-        None, "Of a plain number; by default the header's, as in `Time [min]`, or seconds."
+        None, "The unit of times that are plain numbers; by default the header's, or seconds."
     )
     label: str | None = setting(None, "The column of classes; by default `label`.")
     group: str | None = setting(None, "The column that replicates share; by default `group`.")
@@ -84,11 +96,15 @@ class FileLayout(Section):
         "Without a run id column, each column whose name matches this pattern is a run.",
     )
     labels: Path | None = setting(None, "A file of labels: a table, or a plate map.")
-    decimal: Literal["point", "comma"] | None = setting(None, "Settles a number such as 1,234.")
-    dates: Literal["day_first", "month_first"] | None = setting(
-        None, "Settles a date such as 01/02/2027."
+    decimal: Literal["point", "comma"] | None = setting(
+        None, "The decimal mark, if a number such as 1,234 leaves it open."
     )
-    encoding: str | None = setting(None, "Of text files; by default UTF-8, UTF-16 or cp1252.")
+    dates: Literal["day_first", "month_first"] | None = setting(
+        None, "The order in a date such as 01/02/2027."
+    )
+    encoding: str | None = setting(
+        None, "The encoding of text files; by default UTF-8, UTF-16 or Windows-1252."
+    )
     sheet: str | None = setting(None, "The sheet or `[section]`, if several hold runs.")
     only: dict[str, str | int] = field(
         default_factory=dict,
@@ -116,13 +132,16 @@ class Input(Section):
     interval_seconds: float | None = setting(
         None, "The time from one step to the next. By default a file's own times give it.", ge=1e-6
     )
-    measurements: MessageMapping | None = setting(None, "Maps an instrument's own messages.")
-    labels: LabelMapping | None = setting(None, "Maps a lab system's own label messages.")
+    measurements: MessageMapping | None = setting(
+        None, "Set it to read an instrument's own messages."
+    )
+    labels: LabelMapping | None = setting(None, "Set it to read a lab system's own messages.")
     file: FileLayout = FileLayout()
     folder: Path | None = setting(None, "A folder of exports and label files to watch.")
     finished_after_seconds: float | None = setting(
         None,
-        "A watched file that rests this long is finished. By default it follows from the interval.",
+        "A watched file that is unchanged for this long is finished."
+        " See [the rules](bench.md#when-a-file-is-finished).",
         gt=0,
     )
 

@@ -16,9 +16,11 @@ class Output(Section):
     webhook: str | None = field(
         default=None, repr=False, metadata={"description": "A URL to post each result to."}
     )
-    webhook_env: str | None = setting(None, "A variable that holds that URL.")
+    webhook_env: str | None = setting(None, "An environment variable that holds that URL.")
     webhook_file: Path | None = setting(None, "A file that holds that URL.")
-    webhook_secret_env: str | None = setting(None, "A variable that holds the key to sign with.")
+    webhook_secret_env: str | None = setting(
+        None, "An environment variable that holds the key to sign with."
+    )
     webhook_secret_file: Path | None = setting(None, "A file that holds the key to sign with.")
 
     def __post_init__(self) -> None:

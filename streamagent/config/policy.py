@@ -25,10 +25,12 @@ class Guarantee(Section):
 class Policy(Section):
     """What the service does with the network's answers."""
 
-    mode: Literal["live", "shadow"] = setting("live", "In shadow mode no decision says stop.")
+    mode: Literal["live", "shadow"] = setting(
+        "live", "In shadow mode runs are decided as usual, but none is told to stop."
+    )
     control_fraction: float = setting(
         0.1,
-        "The share of runs or plates told to finish anyway, so that their tails are seen.",
+        "The share of runs or plates that are never stopped, so that whole ones are still seen.",
         ge=0,
         le=1,
     )
@@ -42,18 +44,20 @@ class Policy(Section):
     max_errors: dict[str, dict[str, float]] = field(
         default_factory=dict,
         metadata={
-            "description": "True class, then decided class, then the largest share of the true"
-            " class that may get that answer, early or at its end."
+            "description": "Limits on kinds of error. Name the true class, then the decided class,"
+            " then the largest share of the true class that may get that answer at any step."
         },
     )
     stop_plates: bool = setting(
         True, "When false, wells get early answers but no plate is stopped."
     )
-    guard: bool = setting(True, "Never stop a run that is unlike anything learned.")
-    min_step: int = setting(1, "No run is stopped before this step.", ge=1)
+    guard: bool = setting(
+        True, "When true, a run that is unlike anything learned is never stopped."
+    )
+    min_step: int = setting(1, "No run gets an early answer before this step.", ge=1)
     never_early: tuple[str, ...] = setting((), "Classes that are only given at a run's end.")
     guarantees: dict[str, Guarantee] = field(
-        default_factory=dict, metadata={"description": "By class."}
+        default_factory=dict, metadata={"description": "NAME is that class."}
     )
 
     @property

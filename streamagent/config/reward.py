@@ -12,22 +12,33 @@ class Reward(Section):
     """What time and mistakes cost."""
 
     delay_cost: float = setting(
-        0.25, "The price of waiting for a whole run, in wrong answers.", ge=0, le=1e6
+        0.25, "The price of waiting for a whole run, where a wrong answer costs 1.", ge=0, le=1e6
     )
     error_costs: dict[str, dict[str, float]] = field(
         default_factory=dict,
-        metadata={"description": "True class, then decided class, then cost. Others cost 1."},
+        metadata={
+            "description": "Prices for kinds of error. Name the true class, then the decided class,"
+            " then the cost. Any other error costs 1."
+        },
     )
     objective: Literal["cost", "throughput"] = setting(
-        "cost", "The least cost per run, or the most reward per step of instrument time."
+        "cost",
+        "The aim: the least cost per run, or the most reward per step of instrument time.",
     )
     delay: Literal["linear", "shaping", "discount"] = setting(
         "linear",
-        "How waiting is charged: evenly; by delay_cost x kappa^t / (kappa^T - 1) at step t;"
-        " or by multiplying the answer's reward by gamma at each step.",
+        "How waiting is charged: evenly, by a price that rises with each step, or by shrinking"
+        " the answer's reward. See [rewards](papers.md#rewards).",
     )
-    kappa: float = setting(1.1, "Shaping: how much dearer each wait is.", ge=1.0001, le=10)
-    gamma: float = setting(0.99, "Discounting: the factor for each step waited.", gt=0, le=1)
+    kappa: float = setting(
+        1.1,
+        "With `shaping`, how many times dearer each wait is than the one before.",
+        ge=1.0001,
+        le=10,
+    )
+    gamma: float = setting(
+        0.99, "With `discount`, the share of the reward that is left after one wait.", gt=0, le=1
+    )
     right_answer: float | None = setting(
         None,
         "The reward for a right answer. By default 1 with discounting or throughput, otherwise 0.",
@@ -35,7 +46,7 @@ class Reward(Section):
         le=1e6,
     )
     changeover: float = setting(
-        10.0, "Throughput: the time between one run and the next, in steps.", ge=0, le=1e9
+        10.0, "With `throughput`, the time between one run and the next, in steps.", ge=0, le=1e9
     )
 
     @property

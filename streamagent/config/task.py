@@ -17,9 +17,13 @@ MAX_VALUES_PER_RUN = 1_000_000
 class Task(Section):
     """What a run looks like. Whatever is left out is taken from the model or the data."""
 
-    channels: tuple[str, ...] = setting((), "The channels' names.", max_length=MAX_CHANNELS)
-    classes: tuple[str, ...] = setting((), "The possible labels.", max_length=MAX_CLASSES)
-    max_steps: int = setting(0, "The length of the longest run.", ge=1, le=MAX_STEPS)
+    channels: tuple[str, ...] = setting(
+        (), "The names of the quantities that are measured.", max_length=MAX_CHANNELS
+    )
+    classes: tuple[str, ...] = setting(
+        (), "The answers that a run can get.", max_length=MAX_CLASSES
+    )
+    max_steps: int = setting(0, "The number of steps in the longest run.", ge=1, le=MAX_STEPS)
     facts: tuple[str, ...] = setting(
         (),
         "The names of what is known of a run before it starts, such as its species.",
@@ -28,7 +32,7 @@ class Task(Section):
     controls: dict[str, dict[str, str | None]] = field(
         default_factory=dict,
         metadata={
-            "description": "Marks blanks and control wells: a fact, then its value, then the"
+            "description": "Marks blanks and control wells. Name a fact, then its value, then the"
             " expected class or `null`."
         },
     )

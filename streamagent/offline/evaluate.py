@@ -32,17 +32,24 @@ class Evaluation(Summary):
     throughput: float  # the reward per step of instrument time, changeovers included
     classes: dict[str, ClassFigures]
 
-    def as_text(self) -> str:
+    def as_text(self, objective: str = "cost") -> str:
         width = max(map(len, ["class", *self.classes]))
         lines = [
             f"runs       {self.runs}",
             f"accuracy   {self.accuracy:.1%}; whole runs give {self.whole_run_accuracy:.1%}",
             f"sooner     answers came {self.sooner:.1%} sooner than the end",
             f"freed      {self.freed:.1%} of the instrument's time",
-            f"cost       {self.cost:.4f} at delay cost {self.delay_cost:g}",
-            f"throughput {1_000 * self.throughput:.1f} more right than wrong per 1,000 steps",
+            f"cost       {self.cost:.4f} a run, where a wrong answer costs 1 by default and waiting"
+            f" to the end costs {self.delay_cost:g}",
+        ]
+        if objective == "throughput":
+            lines.append(
+                f"throughput {1_000 * self.throughput:.1f} points in 1,000 steps of the"
+                " instrument's time; right answers win points and wrong ones lose them"
+            )
+        lines += [
             "",
-            f"{'class':{width}}   runs  recall  whole run  early loss  precision  earliness"
+            f"{'class':{width}}   runs  recall  whole run  early loss  precision  time used"
             "    cost",
         ]
         for name, row in self.classes.items():

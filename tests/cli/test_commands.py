@@ -38,6 +38,12 @@ def test_names_stay_text_in_tables_and_reports(model_path, runs, tmp_path):
     assert "&lt;script&gt;" in page and "<script>" not in page
 
 
+def test_evaluate_prints_throughput_only_where_it_is_the_objective(model_path, runs, tmp_path):
+    arguments = "evaluate", model_path, write_runs(tmp_path / "runs.csv", runs[:8], TASK.channels)
+    assert "throughput" not in cli(*arguments).stdout
+    assert "points in 1,000 steps" in cli(*arguments, "--set", "reward.objective=throughput").stdout
+
+
 def test_check_validates_and_prints_the_schema():
     assert "valid" in cli("check", "-c", ROOT / "config.yaml").stdout
     assert "reward.delay_cost" in cli("check", "--set", "reward.delay_cost=-1", status=2).stderr

@@ -117,4 +117,5 @@ def _cautions(found: Figures, limit: float | None) -> Iterator[str]:
             " goes on after its answers."
         )
     if found.units < FEW_UNITS:
-        yield f"With only {found.units} plates or groups, one odd one can change every figure."
+        few = "1 plate or group" if found.units == 1 else f"{found.units} plates or groups"
+        yield f"With only {few}, one odd one can change every figure."
