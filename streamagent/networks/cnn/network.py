@@ -176,7 +176,8 @@ class Network:
         width = len(tensors["head.members.0.convolutions.0.bias"])
         members = sum(name.endswith(".output.bias") for name in tensors)
         shape = len(task.channels), width, tensors["head.spacing"].tolist(), members
-        self.head = Committee(tensors["head.errors"], *shape).double()
+        with torch.random.fork_rng([]):  # its first weights are drawn, only to be replaced
+            self.head = Committee(tensors["head.errors"], *shape).double()
         self.head.load_state_dict({k: tensors[f"head.{k}"] for k in self.head.state_dict()})
 
     @torch.inference_mode()

@@ -37,7 +37,7 @@ PATIENCES = torch.tensor(
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """First weights, noise and dropout come from torch's own generators."""
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
+        (torch if device.type == "cuda" else torch.default_generator).manual_seed(seed)
         yield
 
 

@@ -26,7 +26,7 @@ class Values(nn.Module):
         self.errors = nn.Buffer(errors)
         self.heed = nn.Buffer(torch.tensor(1.0))  # the share of the delay cost that it heeds
         with torch.random.fork_rng([]):
-            torch.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)  # the CPU's alone
             output = nn.Linear(HIDDEN, 2)
             layers = nn.Linear(len(CUE_GAINS), HIDDEN), nn.Linear(HIDDEN, HIDDEN), output
         for parameter in output.parameters():
