@@ -6,15 +6,22 @@ from streamagent.errors import InputError
 from streamagent.messages import Correction, Decision, PlateDecision
 
 if TYPE_CHECKING:
-    from streamagent.api import EarlyClassifier
+    from streamagent.api import EarlyClassifier, cost_scorer
 
-__all__ = ["Correction", "Decision", "EarlyClassifier", "InputError", "PlateDecision"]
+__all__ = [
+    "Correction",
+    "Decision",
+    "EarlyClassifier",
+    "InputError",
+    "PlateDecision",
+    "cost_scorer",
+]
 
 
 def __getattr__(name: str) -> Any:
-    """Puts off importing torch, which takes seconds, until it is needed."""
-    if name != "EarlyClassifier":
+    """Puts off importing scikit-learn, which the command line should not wait for."""
+    if name not in __all__:
         raise AttributeError(name)
-    from streamagent.api import EarlyClassifier
+    from streamagent import api
 
-    return EarlyClassifier
+    return getattr(api, name)

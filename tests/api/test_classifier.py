@@ -1,10 +1,17 @@
+import pickle
+import random
+import subprocess
+import sys
 from dataclasses import asdict
 
 import numpy as np
 import pytest
+import torch
+from threadpoolctl import threadpool_info
 
 from streamagent import EarlyClassifier, InputError
 from streamagent.offline.simulate import TASK
+from tests.api.slopes import QUICK, slopes
 from tests.curves import plates
 
 
@@ -16,12 +23,6 @@ def test_fit_save_and_load_on_arrays(runs, tmp_path):
     loaded = EarlyClassifier.load(tmp_path / "model.safetensors")
     assert loaded.decide(X[120:]) == classifier.decide(X[120:])
     assert loaded.config.reward.delay_cost == 0.1
-
-
-def slopes(seed, count=60):
-    y = np.arange(count) % 2
-    noise = np.random.default_rng(seed).normal(size=(count, 1, 12))
-    return (y[:, None, None] - 0.5) * np.arange(12) + noise, y
 
 
 def test_a_saved_model_keeps_its_safety_rules(tmp_path):
@@ -37,8 +38,8 @@ def test_a_group_that_is_a_whole_class_is_not_held_out_and_nan_is_no_label():
     (X, y), (test, truth) = slopes(0), slopes(1)
     with pytest.warns(UserWarning, match="left out: 2"), pytest.warns(match="one group"):
         classifier = EarlyClassifier().fit(X, [np.nan, None, *y[2:]], groups=y)
-    assert classifier.config.task.classes == ("0", "1")
-    assert (classifier.predict(test) == truth.astype(str)).mean() > 0.9
+    assert classifier.classes_.tolist() == [0, 1]
+    assert (classifier.predict(test) == truth).mean() > 0.9
 
 
 def test_a_channel_that_one_plate_shares_does_not_sway_the_next_plate():
@@ -77,10 +78,19 @@ def test_a_run_whose_id_is_reused_still_gets_its_decision(model_path, runs):
         (lambda c: c.observe_one("a", [1e300] * 5), "beyond"),
         (lambda c: c.observe_one("a", [1] * 5, step=78), "max_steps"),
         (lambda c: c.learn_one("a", "fungus"), "fungus"),
-        (lambda c: c.predict(np.zeros((1, 77, 5))), "77 values"),
+        (lambda c: c.predict(np.zeros((1, 77, 5))), "77 channels x 5 steps.*transpose"),
         (lambda c: c.fit(np.zeros((4, 1, 5)), "aaaa"), "two classes"),
         (lambda c: EarlyClassifier().predict(np.zeros((1, 1, 5))), "no model"),
-        (lambda c: EarlyClassifier(rewards={}), "did you mean reward"),
+        (lambda c: c.set_params(reward__delay=0).fit(*slopes(0)), "reward.delay"),
+        (lambda c: c.set_params(policy__min_steps=2).fit(*slopes(0)), "did you mean min_step"),
+        (lambda c: c.set_params(delay_cost=1), "Invalid parameter"),
+        (lambda c: EarlyClassifier().observe_one("a", [1]), "set task.channels"),
+        (lambda c: c.predict(np.zeros(77)), "runs x channels x steps.*one series"),
+        (lambda c: c.predict(np.zeros((5, 77))), r"Pass one run as \[X\]"),
+        (lambda c: c.predict(np.zeros((1, 5, 78))), "78 steps"),
+        (lambda c: c.fit(np.zeros((4, 99, 4)), "abab"), "99 channels of only 4 steps"),
+        (lambda c: c.fit([np.zeros((n, 4)) for n in (3, 4)], "ab"), "run 0 has 3 channels"),
+        (lambda c: c.fit(np.zeros((4, 1, 5)), "aba"), "4 runs.* 3 labels"),
     ],
 )
 def test_bad_input_names_its_cause(model_path, call, cause):
@@ -96,12 +106,72 @@ def test_plates_reading_by_reading_get_what_whole_plates_get():
     (X, names), (new, name) = columns(train), columns(test)
     classifier = EarlyClassifier(policy={"control_fraction": 0})
     classifier.fit(X, [run.label for run in train], plates=names)
-    wanted = [*classifier.decide(new, plates=name), *classifier.decide_plates(new, name)]
+    groups = {well: f"g{well // 3}" for well in range(len(new))}
+    wanted = [
+        *classifier.decide(new, plates=name),
+        *classifier.decide_plates(new, name, groups=groups),
+    ]
+    assert len(wanted[-1].groups) == 8
     assert wanted[-1].stop
     with pytest.raises(InputError, match="numbers"):
         classifier.observe_plate(name[0], {0: [0.1], 1: ["bad"]})
     readings = (dict(enumerate(new[..., s])) for s in range(wanted[-1].step))
     found = [
-        message for reading in readings for message in classifier.observe_plate(name[0], reading)
+        message
+        for reading in readings
+        for message in classifier.observe_plate(name[0], reading, groups=groups)
     ]
     assert len(found) == 25 and all(message in found for message in wanted)
+
+
+def test_a_run_longer_than_any_learned_is_read_up_to_there(model_path, runs):
+    classifier, run = EarlyClassifier.load(model_path), runs[0].values
+    with pytest.warns(match="up to step 77"):
+        assert classifier.decide([np.hstack([run, run])]) == classifier.decide([run])
+
+
+def test_only_the_newest_waiting_labels_are_kept(model_path, runs, tmp_path):
+    classifier = EarlyClassifier.load(model_path, stream={"max_waiting_labels": 2})
+    with pytest.warns(match="max_waiting_labels"):
+        for run in runs[:5]:
+            classifier.learn_one(run.run_id, run.label)
+    for run in runs[:5]:
+        for row in run.values.T:
+            classifier.observe_one(run.run_id, row, group="sample 1")
+    classifier.save(tmp_path / "model")
+    learned = EarlyClassifier.load(tmp_path / "model").model.examples[200:]
+    assert [(e.run_id, e.group) for e in learned] == [(r.run_id, "sample 1") for r in runs[3:5]]
+
+
+@pytest.mark.parametrize("network", ["kernels", "cnn"])
+def test_a_pickle_goes_on_as_the_original_and_the_callers_state_is_left_alone(network, tmp_path):
+    def callers():
+        threads = torch.get_num_threads(), [pool["num_threads"] for pool in threadpool_info()]
+        states = random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()
+        return pickle.dumps(states), threads
+
+    def feed(classifier, rows):
+        for i in rows:
+            yield [classifier.observe_one(i, row) for row in X[i].T]
+            classifier.learn_one(i, y[i])
+
+    (X, y), before = slopes(0, 30), callers()
+    original = EarlyClassifier(model={"network": network}, learning=QUICK).fit(X[:20], y[:20])
+    list(feed(original, range(20, 25)))
+    original.observe_one("open", [0.0])
+    copy = pickle.loads(pickle.dumps(original))
+    assert list(feed(copy, range(25, 30))) == list(feed(original, range(25, 30)))
+    assert copy.model.version > 1 and copy.decide(X) == original.decide(X)
+    copy.save(tmp_path / "model")
+    assert EarlyClassifier.load(tmp_path / "model").decide(X) == original.decide(X)
+    assert callers() == before
+
+
+def test_loading_and_predicting_do_not_load_torch(model_path):
+    program = f"""
+import sys, streamagent
+assert not {{"numpy", "sklearn"}} & set(sys.modules)
+classifier = streamagent.EarlyClassifier.load({str(model_path)!r})
+print(len(classifier.predict([[[0.1] * 77] * 5])), "torch" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 False\n"
