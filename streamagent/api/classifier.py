@@ -73,6 +73,8 @@ class EarlyClassifier(ClassifierMixin, Online):  # type: ignore[misc]
         if not data.labels:
             raise InputError(NO_LABELS)
         distinct = [label for label in dict.fromkeys(data.labels) if as_name(label)]
+        if not distinct:
+            raise InputError("no run has a label")
         classes = given.task.classes or tuple(sorted({str(as_name(one)) for one in distinct}))
         if len(classes) == 1:
             raise InputError(

@@ -45,6 +45,7 @@ def read(
     """An argument wins over what X itself says. The examples' labels are left to the caller."""
     given = {"label": y, "group": groups, "plate": plates}
     given = {key: _listed(key, values) for key, values in given.items() if values is not None}
+    X = X.collect() if hasattr(X, "collect") else X  # a lazy frame
     runs = [] if _is_frame(X) else _as_list(X)
     runs = _plain_frames(runs, config.task) or runs
     if not runs or _is_frame(runs[0]):
@@ -107,7 +108,7 @@ def _listed(key: str, values: Any) -> Any:
         return list(column_or_1d(np.asarray(values), warn=True))
     if hasattr(values, "keys"):
         return values
-    return list(values if np.iterable(values) else np.asarray(values))
+    return list(values if np.iterable(values) else np.asarray(values).ravel())
 
 
 def _for_each(what: str, values: Any, ids: Sequence[str]) -> list[Any]:
@@ -118,7 +119,12 @@ def _for_each(what: str, values: Any, ids: Sequence[str]) -> list[Any]:
         return [by_id.get(run_id) for run_id in ids]
     if len(values) != len(ids):
         raise InputError(f"X has {len(ids)} runs on its first axis, but {len(values)} {what}")
-    return list(np.asarray(values) if hasattr(values, "keys") else values)
+    return _in_order(values)
+
+
+def _in_order(values: Any) -> list[Any]:
+    """A pandas series goes by position, and its array keeps its type."""
+    return list(getattr(values, "array", values))
 
 
 def _cut(data: Data, task: Task, *, alike: bool) -> Data:
@@ -178,8 +184,13 @@ def _from_frames(X: Any, config: Config, given: dict[str, Any]) -> tuple[Data, d
     else:
         whole, table = X, frames.as_table(X)
     layout, notes = config.input.file, list[str]()
+    if config.task.channels[:1] == ("ch1",) and "ch1" not in table.columns and not layout.values:
+        raise InputError(
+            "the model's channels have no names that columns could match: fit it on frames or"
+            " with task.channels, or call the columns ch1, ch2 and so on"
+        )
     by_row = {
-        key: list(np.asarray(values) if hasattr(values, "keys") else values)
+        key: _in_order(values)
         for key, values in given.items()
         if not (several or isinstance(values, Mapping)) and len(values) == len(table)
     }

@@ -80,13 +80,13 @@ class Online(Base):
         else:
             live.learn_whole(replace(self._one(x), label=name))
 
-    def predict_one(self, x: Any, **_: Any) -> Any:
+    def predict_one(self, x: Any) -> Any:
         """A whole run's label or `no_answer_`. Until there is a model it is None, as in river."""
         if (decision := self._decide_one(x)) is None:
             return None
         return self.no_answer_ if decision.label is None else self._labels.one(decision.label)
 
-    def predict_proba_one(self, x: Any, **_: Any) -> dict[Any, float]:
+    def predict_proba_one(self, x: Any) -> dict[Any, float]:
         """As in `predict_proba`. Until there is a model it is empty."""
         if (decision := self._decide_one(x)) is None:
             return {}

@@ -72,7 +72,7 @@ def _keys(defaults: Any, given: Any, prefix: str = "") -> Iterator[tuple[str, An
         value = given.get(field.name, default) if isinstance(given, Mapping) else default
         if is_dataclass(default):
             yield from _keys(default, value, f"{prefix}{field.name}__")
-        elif value or not (prefix == "task__" and value is default):  # the data gives those
+        elif not (prefix == "task__" and value is default):  # the data gives those
             yield prefix + field.name, value
 
 

@@ -71,7 +71,7 @@ def as_arrays(X: Sequence[Any], task: Task) -> list[Values]:
                 f"{AXES}. Run {i} has {len(run)} channels x {run.shape[1]} steps, but"
                 f" {wanted or f'run 0 has {width} channels'}. Pass one run as [X]; {SWAP}"
             )
-    check_axes(width, steps, task, f"{AXES}; {SWAP}")
+    check_axes(width, steps, task, f"mind the axes: {AXES}; {SWAP}")
     if steps == 1 < task.max_steps and np.ndim(X[0]) == 1:
         raise InputError(f"{AXES}, and would be {len(runs)} runs of one step: pass one as [X.T]")
     return runs

@@ -90,6 +90,7 @@ def test_a_run_whose_id_is_reused_still_gets_its_decision(model_path, runs):
         (lambda c: c.predict(np.zeros((1, 5, 78))), "78 steps"),
         (lambda c: c.fit(np.zeros((4, 99, 4)), "abab"), "99 channels of only 4 steps"),
         (lambda c: c.fit([np.zeros((n, 4)) for n in (3, 4)], "ab"), "run 0 has 3 channels"),
+        (lambda c: c.fit(np.zeros((2, 1, 5)), [None, np.nan]), "no run has a label"),
         (lambda c: c.fit(np.zeros((4, 1, 5)), "aba"), "4 runs.* 3 labels"),
     ],
 )

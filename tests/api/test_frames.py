@@ -35,6 +35,7 @@ def fitted():
         LONG.sort_values("step", kind="stable").astype({"run_id": "category"}),
         TIMED,
         pl.DataFrame(COLUMNS),
+        pl.LazyFrame(COLUMNS),
         EACH,
         [frame[["ph", "od"]] for frame in EACH],
         [frame[::-1] for _, frame in LONG.groupby("run_id", sort=False)],
@@ -50,7 +51,7 @@ def test_each_form_gets_what_the_array_gets(fitted, form):
 @pytest.mark.parametrize(
     ("form", "y"),
     [
-        (EACH, pd.Series(Y, index=range(40, 0, -1))),
+        (EACH, pd.Series(Y, index=range(40, 0, -1), dtype="Int64")),
         (LONG, pd.Series(BY_ROW)),
         (LONG, LONG.assign(y=BY_ROW).groupby("run_id").y.first()),
         (pl.DataFrame(COLUMNS | {"label": BY_ROW * 1.0}), None),
