@@ -22,6 +22,10 @@ def __getattr__(name: str) -> Any:
     """Puts off importing scikit-learn, which the command line should not wait for."""
     if name not in __all__:
         raise AttributeError(name)
+    import random
+
+    state = random.getstate()  # rich draws from it when it is imported
     from streamagent import api
 
+    random.setstate(state)
     return getattr(api, name)

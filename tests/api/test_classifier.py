@@ -168,11 +168,13 @@ def test_a_pickle_goes_on_as_the_original_and_the_callers_state_is_left_alone(ne
     assert callers() == before
 
 
-def test_loading_and_predicting_do_not_load_torch(model_path):
+def test_loading_and_predicting_load_no_torch_and_draw_no_random_number(model_path):
     program = f"""
-import sys, streamagent
+import random, sys, streamagent
+state = random.getstate()
 assert not {{"numpy", "sklearn"}} & set(sys.modules)
 classifier = streamagent.EarlyClassifier.load({str(model_path)!r})
 print(len(classifier.predict([[[0.1] * 77] * 5])), "torch" in sys.modules)
+assert random.getstate() == state
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 False\n"
