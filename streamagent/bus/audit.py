@@ -15,7 +15,7 @@ from streamagent.deciding.trail import estimates
 from streamagent.errors import InputError
 from streamagent.formats import codec, mapping
 from streamagent.formats.records import Configured, Event, RunRecord, unpack
-from streamagent.formats.topics import Topic
+from streamagent.formats.topics import DAY, Topic
 
 
 def explain(bus: Bus, config: Config, run_id: str) -> dict[str, Any]:
@@ -25,11 +25,14 @@ def explain(bus: Bus, config: Config, run_id: str) -> dict[str, Any]:
         history, key = registry.history, run_id.encode()
     if at := history.forgotten.get(run_id):
         raise InputError(f"the run {run_id!r} was forgotten at {codec.timestamp(at)}")
-    published = [r.value for r in read(bus, Topic.DECISIONS) if r.key == key and r.value]
+    published = [r for r in read(bus, Topic.DECISIONS) if r.key == key and r.value]
     recorded = [r.value for r in read(bus, Topic.RUNS) if r.key == key and r.value]
     if not published:
         raise InputError(f"there is no decision for the run {run_id!r}")
-    found: dict[str, Any] = msgspec.json.decode(published[-1])
+    # Of a run that two deciders shared, the part with the answer. An older one is another run.
+    since = published[-1].timestamp - 1000 * config.stream.retention_days * DAY
+    parts = [msgspec.json.decode(r.value or b"") for r in published if r.timestamp >= since]
+    found: dict[str, Any] = max(reversed(parts), key=lambda part: part["label"] is not None)
     configured = [
         event
         for event in history.events
@@ -39,8 +42,8 @@ def explain(bus: Bus, config: Config, run_id: str) -> dict[str, Any]:
     earlier = [event for event in configured if codec.timestamp(event.at) <= found["decided_at"]]
     if earlier and found["model_version"] == INITIAL:
         found["model_sha256"] = earlier[-1].initial_sha256
-    if recorded and found["configuration"]:
-        run: RunRecord = unpack(recorded[-1], RunRecord)
+    run: RunRecord | None = unpack(recorded[-1], RunRecord) if recorded else None
+    if run and run.decision.label == found["label"] and found["configuration"]:
         task = Task(**found["configuration"]["task"])
         rows = run.outcome(task).run.values.T
         found["measurements"] = [

@@ -10,6 +10,7 @@ from streamagent.bus import Bus, DeniedError, past
 from streamagent.bus.period import Period
 from streamagent.bus.registry import Registry
 from streamagent.bus.rejections import Rejections
+from streamagent.bus.traces import OF_PLATES, Traces
 from streamagent.config import Config
 from streamagent.formats.codec import UNREADABLE
 from streamagent.formats.topics import Record, Topic
@@ -29,9 +30,18 @@ def listing(
         forgotten = registry.history.forgotten if registry else {}
         if registry and topic is Topic.REJECTED:
             config = past.as_served(bus, config)
+        cut: dict[Record, bytes] = {}
+        if forgotten and topic is Topic.PLATES:
+            with suppress(DeniedError), ExitStack() as readers:
+                (traces := Traces(bus, config, forgotten, readers, OF_PLATES)).search()
+                cut = dict(traces.plates_without_groups(forgotten))
 
         def shown(records: Iterable[Record]) -> Iterator[bytes]:
-            chosen = (record for record in records if record.value and period.holds(record))
+            chosen = (
+                r._replace(value=cut.get(r, r.value))
+                for r in records
+                if r.value and period.holds(r)
+            )
             return _without(forgotten, config, topic, chosen)
 
         yield shown(reader.drain())

@@ -1,8 +1,9 @@
 """Opens the SQLite files in `state_dir`."""
 
+import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -51,6 +52,11 @@ def open_database(path: Path, schema: str, version: int) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def among(run_ids: Iterable[str]) -> tuple[str, dict[str, str]]:
+    """The SQL that tests for one of these ids, however many they are, and its parameter."""
+    return "IN (SELECT value FROM json_each(:ids))", {"ids": json.dumps(list(run_ids))}
 
 
 def _code(error: Exception) -> int:

@@ -3,7 +3,6 @@
 It is only a copy of the runs, labels and memory topics, so a learner can rebuild it from the bus.
 """
 
-import json
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -12,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from streamagent.bus.labels import Arrival, label_that_counts
-from streamagent.bus.sqlite import explain, is_damage, open_database, scrub, transaction
+from streamagent.bus.sqlite import among, explain, is_damage, open_database, scrub, transaction
 from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.formats.records import RunRecord, pack, shape_of, unpack
@@ -185,10 +184,10 @@ class Store:
 
     def forget(self, run_ids: Collection[str]) -> bool:
         """Returns whether there was anything to delete."""
-        theirs, ids = "run_id IN (SELECT value FROM json_each(?))", [json.dumps(list(run_ids))]
+        theirs, ids = among(run_ids)
         with self.transaction():
             deleted = [
-                self.db.execute(f"DELETE FROM {table} WHERE {theirs}", ids).rowcount
+                self.db.execute(f"DELETE FROM {table} WHERE run_id {theirs}", ids).rowcount
                 for table in ("runs", "labels", "reused")
             ]
         return any(deleted)
@@ -202,10 +201,16 @@ class Store:
             if found := label_that_counts(self._arrivals(run_id), self.config.task.classes):
                 yield found
 
+    def unlabelled_since(self, before: int) -> list[str]:
+        """The runs that are older than this, and have had no label since."""
+        query = f"""SELECT run_id FROM runs WHERE timestamp < :before AND run_id NOT IN (
+            SELECT run_id FROM labels WHERE label != '{WITHDRAWN}' OR timestamp >= :before)"""
+        return [run_id for (run_id,) in self.db.execute(query, {"before": before})]
+
     def expire(self, before: int, keep: Collection[str], most_waiting: int) -> int:
         """Removes old rows, except those of `keep`. Returns how many labels never met a run."""
-        old = "timestamp < ? AND run_id NOT IN (SELECT value FROM json_each(?))"
-        arguments = before, json.dumps(list(keep))
+        kept, ids = among(keep)
+        old, arguments = f"timestamp < :before AND run_id NOT {kept}", {"before": before, **ids}
         newest = f"SELECT rowid FROM labels WHERE {WAITING} ORDER BY rowid DESC"
         with self.transaction():
             run = self.db.execute

@@ -10,13 +10,14 @@ import typer
 from streamagent.bus import past
 from streamagent.bus.connect import connect
 from streamagent.bus.registry import Registry, forgotten_runs
+from streamagent.bus.store import Remembered
 from streamagent.cli.common import ConfigFile, Overrides
 from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.formats import mapping
 from streamagent.formats.codec import label_message, timestamp
 from streamagent.formats.config_file import load_config
-from streamagent.formats.records import CarriedOver
+from streamagent.formats.records import CarriedOver, unpack
 from streamagent.formats.topics import Topic
 from streamagent.messages import MAX_ID_LENGTH, WITHDRAWN, Label
 
@@ -53,7 +54,8 @@ def withdraw(runs: Runs, file: ConfigFile = None, overrides: Overrides = None) -
     config, run_ids = load_config(file, overrides), _checked(runs)
     with closing(connect(config, create=False)) as bus:
         decode = mapping.label_decoder(past.as_served(bus, config).input)
-        labelled = {(r.key or b"").decode() for r in past.read(bus, Topic.MEMORY) if r.value} | {
+        memory = {(r.key or b"").decode(): r.value for r in past.read(bus, Topic.MEMORY)}
+        labelled = {i for i in run_ids if (v := memory.get(i)) and unpack(v, Remembered).labels} | {
             label.run_id
             for record in past.read(bus, Topic.LABELS)
             for _, label in decode(record.value, record.key)

@@ -30,9 +30,12 @@ from streamagent.formats.topics import Outgoing, Topic
 from streamagent.messages import Decision, Reason
 from streamagent.runs.example import SEEDED, Example
 from streamagent.service.bench.parts import progress_folder
+from streamagent.service.bench.results import Results, progress_file
 from streamagent.service.decider.ledger import Ledger
 from streamagent.service.learner.intake import BATCH, Intake
 from streamagent.service.learner.status import LearnerStatus
+
+_Run = tuple[float, Example, str | None]  # with when it was recorded, and its answer
 
 
 @dataclass
@@ -61,6 +64,7 @@ def carry_over(config: Config, prefix: str, initial: Path | None) -> Carried:
             raise InputError(f"no service has run under the prefix {prefix!r}")
         old, forgotten = past.as_served(source, old), registry.history.forgotten
         markers, store = _markers(source, old), _store(source, old, config.task, forgotten, stack)
+        _check_delivered(source, old, stack)
         runs = _runs(store, registry, initial)
 
         partitions = len(source.ends(Topic.STATE))
@@ -72,7 +76,7 @@ def carry_over(config: Config, prefix: str, initial: Path | None) -> Carried:
             forgetting_messages(forgotten, time.time()),
             markers,
             _remembered(runs, old.task, config.task, carried),
-            map(label_message, store.labels_that_wait()),
+            (label_message(w) for w in store.labels_that_wait() if w.label in config.task.classes),
             [event_message(CarriedOver(time.time(), prefix))],
         )
         with closing(target.writer()) as writer:
@@ -106,6 +110,21 @@ def _markers(bus: Bus, old: Config) -> list[Outgoing]:
     return list(ledger.markers(episodes, plates.values()))
 
 
+def _check_delivered(bus: Bus, old: Config, stack: ExitStack) -> None:
+    """The new service reads only its own topics. An output that the old one never had is owed
+    nothing."""
+    paths = {"output.webhook": progress_file(old)} if old.output.posts else {}
+    if old.output.folder:
+        paths["output.folder"] = progress_file(old, old.output.folder)
+    for key, path in paths.items():
+        if path.exists() and next(Results(bus, path, stack).rest(), None):
+            raise InputError(
+                f"{key} has not taken all results of {old.topics.prefix!r}: let the service deliver"
+                " them under its old configuration, and stop it. To give them up, take that key"
+                " out for this command"
+            )
+
+
 class _NoWriter:
     """Keeps the old service's labels from being rejected a second time."""
 
@@ -117,8 +136,12 @@ class _NoWriter:
 def _store(
     bus: Bus, old: Config, task: Task, forgotten: Collection[str], stack: ExitStack
 ) -> Store:
-    """The old learner's store, built afresh, since the learner may not have read all."""
-    config = replace(old, task=replace(old.task, classes=task.classes))
+    """The old learner's store, built afresh, since the learner may not have read all.
+
+    It knows the classes of both tasks, or a label would outlast its correction to a dropped one.
+    """
+    classes = tuple(dict.fromkeys((*old.task.classes, *task.classes)))
+    config = replace(old, task=replace(old.task, classes=classes))
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     store = stack.enter_context(closing(Store(replace(config, state_dir=folder))))
     intake = Intake(bus, _NoWriter(), store, LearnerStatus(), stack)
@@ -127,20 +150,20 @@ def _store(
     return store
 
 
-def _runs(store: Store, registry: Registry, initial: Path | None) -> list[tuple[float, Example]]:
-    """With when each was recorded, the oldest first. Those that drift has outdated stay behind."""
+def _runs(store: Store, registry: Registry, initial: Path | None) -> list[_Run]:
+    """The oldest first. Those that drift has outdated stay behind."""
     old, forgotten = store.config, registry.history.forgotten
-    runs = [(at, outcome.run) for at, outcome in store.outcomes() if not outcome.reused]
+    runs = [(at, o.run, o.whole or o.decision.label) for at, o in store.outcomes() if not o.reused]
     if initial:
         model = load_model(initial)
         old.task.check_same_shape(model.task)
         seeded = (replace(run, run_id=run.run_id.lstrip(SEEDED)) for run in model.examples)
-        taken = {run.run_id for _, run in runs} | set(forgotten)
-        runs = [(0.0, run) for run in seeded if run.run_id not in taken] + runs
+        taken = {run.run_id for _, run, _ in runs} | set(forgotten)
+        runs = [(0.0, run, None) for run in seeded if run.run_id not in taken] + runs
     served = replace(
         old, model=replace(old.model, initial=None), task=replace(old.task, classes=())
     )
-    live, keys = load_live(served, registry, lambda _: None), [run.key for _, run in runs]
+    live, keys = load_live(served, registry, lambda _: None), [run.key for _, run, _ in runs]
     return runs[keys.index(live.since) :] if live and live.since in keys else runs
 
 
@@ -164,24 +187,26 @@ def _misfit(old: Config, new: Config) -> str:
     return "their steps have another interval" if len(intervals) > 1 else ""
 
 
-def _remembered(
-    runs: Sequence[tuple[float, Example]], old: Task, new: Task, carried: Carried
-) -> Iterator[Outgoing]:
+def _remembered(runs: Sequence[_Run], old: Task, new: Task, carried: Carried) -> Iterator[Outgoing]:
     if carried.cause:
         carried.left = len(runs)
         return
     rows = [old.channels.index(name) for name in new.channels]
-    for at, run in runs:
+    for at, run, answer in runs:
         values, timestamp = run.values[rows, : new.max_steps], round(at * 1000)
         # A run that reached the old limit might have gone on under a higher one.
         steps = values.shape[1]
         complete = steps == new.max_steps or (run.complete and steps < old.max_steps)
-        none = Decision(run.run_id, None, {}, 0, False, run.unbiased, Reason.FINISHED, None)
+        # An answer stands in for a missing label in the class shares, unless its class has gone.
+        answer = answer if {answer, run.label or answer} <= set(new.classes) else None
+        none = Decision(run.run_id, answer, {}, 0, False, run.unbiased, Reason.FINISHED, None)
         none = replace(none, plate=run.plate, facts=run.facts)
         record = RunRecord(
             shape_of(new), none, values.T.tobytes(), complete, False, run.group, b"", ""
         )
-        labels = [(run.label, run.group, timestamp, 0)] if run.label else []
+        labels = (
+            [(run.label, run.group, timestamp, 0)] if run.label and run.label in new.classes else []
+        )
         carried.labelled += bool(labels)
         carried.unlabelled += not labels
         remembered = Remembered(timestamp, pack(record), labels)

@@ -5,7 +5,6 @@ what it still holds of them, so it does not matter whether it is running, or whe
 be repeated.
 """
 
-import json
 import sqlite3
 import time
 from collections.abc import Collection, Iterator
@@ -17,7 +16,7 @@ from streamagent.bus.embedded import EmbeddedBus
 from streamagent.bus.history.index import for_reading
 from streamagent.bus.history.keeping import discard
 from streamagent.bus.registry import Registry, forgetting_messages
-from streamagent.bus.sqlite import explain
+from streamagent.bus.sqlite import among, explain
 from streamagent.bus.traces import Traces
 from streamagent.config import Config
 from streamagent.errors import InputError
@@ -58,7 +57,8 @@ def forget(
         registry.refresh()
         traces.search()
         writer.write([*erasures(traces.records[Topic.STATE], time.time()), *_removals(wanted)])
-    left = _rewrite(bus, config, traces)
+    plates = dict(traces.plates_without_groups(known))
+    left = _rewrite(bus, config, traces, plates)
     try:
         store.forget_in_file(config, wanted)
         _clear_history(config, wanted)
@@ -75,12 +75,12 @@ def forget(
 def _clear_history(config: Config, run_ids: Collection[str]) -> None:
     """Only one process may write the history, so this waits for a service that keeps it."""
     held = " UNION ALL ".join(f"SELECT run_id FROM {t}" for t in ("runs", "labels", "rejected"))
-    query = f"SELECT 1 FROM ({held}) WHERE run_id IN (SELECT value FROM json_each(?))"
+    theirs, ids = among(run_ids)
     deadline = time.monotonic() + HISTORY_SECONDS
     while time.monotonic() < deadline:
         discard(config)
         with closing(for_reading(config)) as db:
-            if not db.execute(query, [json.dumps(list(run_ids))]).fetchone():
+            if not db.execute(f"SELECT 1 FROM ({held}) WHERE run_id {theirs}", ids).fetchone():
                 return
         time.sleep(0.1)
     raise TimeoutError("the service has not yet taken the runs out of its history, so try again")
@@ -92,12 +92,19 @@ def _removals(run_ids: Collection[str]) -> Iterator[Outgoing]:
         yield Outgoing(Topic.MEMORY, run_id.encode(), None, 0)
 
 
-def _rewrite(bus: Bus, config: Config, traces: Traces) -> dict[Topic, list[Record]]:
-    """Returns the records that are left. A plate's message is, since it is other runs' too."""
+def _rewrite(
+    bus: Bus, config: Config, traces: Traces, plates: dict[Record, bytes]
+) -> dict[Topic, list[Record]]:
+    """Returns the records that are left. A failed control is, since its plate's runs need that."""
+    failed = traces.records[Topic.PLATES]
+    traces.records[Topic.PLATES] = list({*failed, *plates})
     if not isinstance(bus, EmbeddedBus):
         return traces.records
     left: dict[Topic, list[Record]] = {topic: [] for topic in traces.records}
-    left[Topic.PLATES], changes = traces.records[Topic.PLATES], []
+    left[Topic.PLATES] = failed
+    changes: list[tuple[Topic, int, bytes | None]] = [
+        (Topic.PLATES, record.offset, value) for record, value in plates.items()
+    ]
     for topic, records in traces.records.items():
         cutter = traces.cutters.get(topic)
         for record in () if topic is Topic.PLATES or keeping(topic, config).compacted else records:

@@ -11,8 +11,10 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
+from streamagent.bus.connect import connect
 from streamagent.bus.history import index
-from streamagent.bus.history.keeping import discard
+from streamagent.bus.history.explanation import known
+from streamagent.bus.history.keeping import discard, history_now
 from streamagent.bus.registry import event_message
 from streamagent.cli import app
 from streamagent.errors import InputError
@@ -133,6 +135,25 @@ def test_a_history_that_does_not_fit_is_made_anew(record, runs, fault, monkeypat
     assert counts(record) == wanted
     with keeping(record.config(), wanted[1]):
         assert counts(record) == wanted
+
+
+def test_labels_that_are_sent_again_add_no_rows_and_the_last_counts(record):
+    first, second = record.config().task.classes[:2]
+    record.send(codec.label_message(Label("a", name)) for name in [first, second] * 50 + [first])
+    with closing(connect(record.config())) as bus, history_now(bus, record.config()) as db:
+        run = known(db, "a")
+    assert run["label"] == first and len(run["labels"]) <= 3
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_split_run_keeps_its_answer_and_is_not_scored(record, runs, order):
+    label, kept, answered = decided("split", runs[0])
+    stray = Decision("split", None, {}, 4, False, False, Reason.TIMEOUT, 1)
+    record.send([label, kept, *[answered, codec.decision_message(stray, "", 1, 1)][::order]])
+    assert counts(record) == (4, 3)
+    with closing(connect(record.config())) as bus, history_now(bus, record.config()) as db:
+        assert known(db, "split")["answer"] == runs[0].label
+    assert json.loads(command(record, "decisions", "--run", "split"))["label"] == runs[0].label
 
 
 def test_the_history_ends_where_retention_does(record):

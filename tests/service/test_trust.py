@@ -14,6 +14,7 @@ from streamagent.deciding.recorded import decide_all
 from streamagent.formats import model_file
 from streamagent.formats.records import Promoted, Published
 from streamagent.formats.topics import Topic
+from streamagent.messages import Label
 from streamagent.online.gate import Verdict
 from streamagent.service.learner.intake import Intake
 from streamagent.service.learner.publisher import Publisher
@@ -84,6 +85,7 @@ def test_a_memory_that_is_made_too_small_keeps_its_runs_on_the_bus(
     store = stack.enter_context(closing(Store(embedded.config())))
     for run, decision in zip(runs[:31], decide_all(config, model, runs[:31]), strict=True):
         store.put_run(run.run_id, 0, run_record(run, decision))
+        store.put_label(Label(run.run_id, run.label), 0)
     intake, ids = Intake(bus, writer, store, LearnerStatus(), stack), [r.run_id for r in runs[:31]]
     intake.keep(ids[:30])
     intake.keep(ids[-10:])

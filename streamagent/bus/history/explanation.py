@@ -18,7 +18,7 @@ CURVE_POINTS = 200
 
 
 def known(db: sqlite3.Connection, run_id: str) -> Row | None:
-    """The history's row of a run, with every label that came for it."""
+    """The history's row of a run, with each label that came for it, and when it last did."""
     for row in named(db.execute("SELECT * FROM runs WHERE run_id = ?", (run_id,))):
         query = "SELECT at, label FROM labels WHERE run_id = ? ORDER BY at, rowid"
         return row | {"labels": list(named(db.execute(query, (run_id,))))}

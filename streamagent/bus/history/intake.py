@@ -14,12 +14,14 @@ import structlog
 
 from streamagent.bus import Bus, Reader
 from streamagent.bus.labels import Arrival, label_that_counts
+from streamagent.bus.registry import Registry
 from streamagent.bus.rejections import Rejections
+from streamagent.bus.sqlite import among
 from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.formats import mapping
-from streamagent.formats.records import REUSED_KEY, RunRecord, shape_of, unpack
-from streamagent.formats.topics import Offsets, Record, Topic
+from streamagent.formats.records import REUSED_KEY, CarriedOver, RunRecord, shape_of, unpack
+from streamagent.formats.topics import DAY, Offsets, Record, Topic
 from streamagent.messages import Decision, Label, PlateDecision, Reason
 
 BATCH = 500  # records in one transaction, which takes about 10 ms
@@ -49,6 +51,9 @@ class Intake:
             Topic.LABELS: self._put_labels,
             Topic.REJECTED: self._put_rejected,
         }
+        with closing(Registry(bus)) as registry:
+            if any(isinstance(event, CarriedOver) for event in registry.history.events):
+                self.puts[Topic.MEMORY] = self._put_remembered
         ends = {topic: bus.ends(topic) for topic in self.puts}
         read_by = config.audited()["task"], config.audited()["input"]["labels"]
         named = json.dumps([read_by, *map(bus.identity, self.puts)], sort_keys=True)
@@ -104,9 +109,9 @@ class Intake:
             return False
         self.forgotten = set(forgotten)
         with self._changing():
-            query = "DELETE FROM {} WHERE run_id IN (SELECT value FROM json_each(?))".format
+            theirs, ids = among(self.forgotten)
             for table in "runs", "labels", "rejected":
-                self.db.execute(query(table), (json.dumps(list(self.forgotten)),))
+                self.db.execute(f"DELETE FROM {table} WHERE run_id {theirs}", ids)
         return True
 
     def mark_level(self) -> None:
@@ -118,10 +123,19 @@ class Intake:
             self.db.execute(_upsert(*columns), (run_id, *columns.values()))
 
     def _put_decision(self, record: Record) -> None:
+        """A run that was split between deciders has two, of which one at most has an answer.
+        That one is kept, and the run is distrusted as in the learner's store."""
         decision = msgspec.json.decode(record.value or b"", type=Decision)
+        decision_id = msgspec.json.decode(record.value or b"", type=_Published).decision_id
+        at, retention = record.timestamp / 1000, self.config.stream.retention_days * DAY
+        query = "SELECT 1 FROM runs WHERE run_id = ? AND decision_id != ? AND at >= ?"
+        if self.db.execute(query, (decision.run_id, decision_id, at - retention)).fetchone():
+            self._set(decision.run_id, reused_at=at + retention)
+            if decision.label is None:
+                return
         self._set(
             decision.run_id,
-            at=record.timestamp / 1000,
+            at=at,
             answer=decision.label,
             probability=decision.probabilities.get(decision.label or ""),
             step=decision.step,
@@ -135,7 +149,7 @@ class Intake:
             paused=decision.paused,
             sample=not self.config.task.expected(decision.facts),
             stops=_stops(decision),
-            decision_id=msgspec.json.decode(record.value or b"", type=_Published).decision_id,
+            decision_id=decision_id,
         )
 
     def _put_run(self, record: Record) -> None:
@@ -159,13 +173,25 @@ class Intake:
                 reused=run.reused,
             )
 
+    def _put_remembered(self, record: Record) -> None:
+        """A run that was carried over has no decision here, yet labels come for it."""
+        if record.value and (run_id := (record.key or b"").decode()) not in self.forgotten:
+            self.db.execute(
+                """INSERT INTO runs (run_id, recorded) VALUES (?, ?)
+                ON CONFLICT DO UPDATE SET recorded = coalesce(recorded, excluded.recorded)""",
+                (run_id, record.timestamp / 1000),
+            )
+
     def _put_plate(self, record: Record) -> None:
         end = msgspec.json.decode(record.value or b"", type=PlateDecision)
         row = end.plate, record.timestamp / 1000, _stops(end)
         self.db.execute("REPLACE INTO plates VALUES (?, ?, ?)", row)
 
     def _put_labels(self, record: Record) -> None:
+        """A label that is sent again takes the place of its earlier row, so a run has few."""
         at = record.timestamp / 1000
+        repeated = """DELETE FROM labels WHERE run_id = ? AND label = ? AND label_group IS ?
+            AND partition = ? RETURNING at"""
         query = (
             "SELECT label, label_group, at, partition FROM labels WHERE run_id = ? ORDER BY rowid"
         )
@@ -173,7 +199,8 @@ class Intake:
             if isinstance(label, InputError) or label.run_id in self.forgotten:
                 continue
             run_id, classes = label.run_id, self.config.task.classes
-            row = *label, at, record.partition
+            earlier = [came for (came,) in self.db.execute(repeated, (*label, record.partition))]
+            row = *label, max([at, *earlier]), record.partition
             self.db.execute("INSERT INTO labels VALUES (?, ?, ?, ?, ?)", row)
             arrivals = (
                 Arrival(Label(run_id, name, group), round(1000 * came), partition)

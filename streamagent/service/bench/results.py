@@ -1,5 +1,6 @@
 """Reads decisions, plate messages and corrections from where their delivery had come."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -10,9 +11,10 @@ import structlog
 
 from streamagent.bus import Bus
 from streamagent.bus.registry import Registry
+from streamagent.config import Config
 from streamagent.formats.files import write_atomically
 from streamagent.formats.topics import Offsets, Record, Topic
-from streamagent.service.bench.parts import load_progress
+from streamagent.service.bench.parts import load_progress, progress_folder
 
 POLL_SECONDS = 0.25
 
@@ -28,6 +30,12 @@ class Result(NamedTuple):
 class Progress(msgspec.Struct):
     format: Literal[1]
     offsets: dict[str, Offsets]  # by the topic's identity
+
+
+def progress_file(config: Config, folder: Path | None = None) -> Path:
+    """That of the webhook, or of a folder. So another folder starts with all that the bus has."""
+    name = folder and f"folder-{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]}"
+    return progress_folder(config) / f"{name or 'webhook'}.json"
 
 
 class Results:
@@ -48,6 +56,13 @@ class Results:
         for topic, reader in self.readers.items():
             if reader.skipped and self.done[topic]:
                 log.error(f"retention removed {topic} before their delivery", lost=reader.skipped)
+        if not path.exists():  # the file shows that this output is owed the results
+            self.mark_done([])
+
+    def rest(self) -> Iterator[Result]:
+        """All that has yet to be delivered, in no order."""
+        for topic, reader in self.readers.items():
+            yield from (r for r in _decoded(topic, reader.drain()) if not self.is_forgotten(r))
 
     def poll(self) -> Iterator[Result]:
         """All but those of forgotten runs."""

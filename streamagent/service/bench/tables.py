@@ -4,8 +4,6 @@ The results are kept in a database in `state_dir`, from which a file is written 
 not matter what people do to the files, and one that is locked holds up no other.
 """
 
-import hashlib
-import json
 import re
 import sqlite3
 from collections.abc import Collection, Sequence
@@ -17,13 +15,13 @@ import msgspec
 import structlog
 
 from streamagent.bus import Bus
-from streamagent.bus.sqlite import open_database, scrub, transaction
+from streamagent.bus.sqlite import among, open_database, scrub, transaction
 from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.formats.files import write_atomically
 from streamagent.formats.topics import Topic
 from streamagent.service.bench.parts import BenchMetrics, Going, progress_folder
-from streamagent.service.bench.results import POLL_SECONDS, Result, Results
+from streamagent.service.bench.results import POLL_SECONDS, Result, Results, progress_file
 from streamagent.service.bench.table import Message, table
 
 FORMAT = 1
@@ -47,12 +45,12 @@ log = structlog.get_logger()
 def keep_tables(
     folder: Path, config: Config, bus: Bus, metrics: BenchMetrics, going: Going
 ) -> None:
-    """Another folder starts with all the results that the bus still has."""
-    name = f"folder-{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]}"
-    place, undelivered = progress_folder(config), metrics.undelivered.labels("folder")
+    path, undelivered = progress_file(config, folder), metrics.undelivered.labels("folder")
     with ExitStack() as stack:
-        results = Results(bus, place / f"{name}.json", stack)
-        db = stack.enter_context(closing(open_database(place / f"{name}.sqlite", SCHEMA, FORMAT)))
+        results = Results(bus, path, stack)
+        db = stack.enter_context(
+            closing(open_database(path.with_suffix(".sqlite"), SCHEMA, FORMAT))
+        )
         tables = Tables(db, folder, config.task.classes)
         known = 0  # forgotten runs
         while going(POLL_SECONDS):
@@ -80,9 +78,9 @@ def forget_in_files(config: Config, run_ids: Collection[str]) -> None:
 def _forget(db: sqlite3.Connection, run_ids: Collection[str]) -> bool:
     """Has their files written again. Returns whether there was anything to delete."""
     run_id = "json_extract(CAST(coalesce(decision, corrected) AS TEXT), '$.run_id')"
-    theirs = f"FROM runs WHERE {run_id} IN (SELECT value FROM json_each(?))"
+    chosen, ids = among(run_ids)
+    theirs = f"FROM runs WHERE {run_id} {chosen}"
     behind = "UPDATE files SET unwritten = unwritten + 1 WHERE name IN"
-    ids = [json.dumps(list(run_ids))]
     with transaction(db):
         db.execute(f"{behind} (SELECT file {theirs})", ids)
         return db.execute(f"DELETE {theirs}", ids).rowcount > 0
@@ -108,7 +106,8 @@ class Tables:
         (topic, record, body), run = result, self.db.execute
         if topic is Topic.PLATES:
             name = self._file(body["plate"], "")
-            run("UPDATE files SET message = ? WHERE name = ?", (record.value, name))
+            message = msgspec.json.encode(body | {"groups": {}})  # which may name a donor
+            run("UPDATE files SET message = ? WHERE name = ?", (message, name))
             return name
         key, column = body["decision_id"], "decision" if topic is Topic.DECISIONS else "corrected"
         known = run("SELECT file FROM runs WHERE decision_id = ?", (key,)).fetchone()

@@ -20,8 +20,8 @@ from streamagent.bus import Bus
 from streamagent.config import Config
 from streamagent.config.output import Output, check_url
 from streamagent.formats.secret import read_secret
-from streamagent.service.bench.parts import BenchMetrics, Going, progress_folder
-from streamagent.service.bench.results import POLL_SECONDS, Result, Results
+from streamagent.service.bench.parts import BenchMetrics, Going
+from streamagent.service.bench.results import POLL_SECONDS, Result, Results, progress_file
 
 TIMEOUT_SECONDS = 30
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0  # seconds between attempts
@@ -54,7 +54,7 @@ class Webhook:
     def deliver(self, config: Config, bus: Bus, metrics: BenchMetrics, going: Going) -> None:
         undelivered = metrics.undelivered.labels("webhook")
         with ExitStack() as stack:
-            results = Results(bus, progress_folder(config) / "webhook.json", stack)
+            results = Results(bus, progress_file(config), stack)
             while going(POLL_SECONDS):
                 for result in results.poll():
                     undelivered.set(result.record.timestamp / 1000)

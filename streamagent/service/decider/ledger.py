@@ -8,6 +8,7 @@ import math
 from array import array
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from msgspec.structs import asdict
 
@@ -189,8 +190,10 @@ def run_erasures(run_id: str) -> Iterator[Outgoing]:
 
 
 def plate_change(plate: Plate, *, gone: bool = False) -> Outgoing:
-    value = None if gone else pack(PlateStatus(**plate.save()))
-    return _change(plate.name, PLATE, value, plate.partition)
+    """Without the groups, whose names would outlast a forgotten run."""
+    status = PlateStatus(**plate.save())
+    status.decision = status.decision and replace(status.decision, groups={})
+    return _change(plate.name, PLATE, None if gone else pack(status), plate.partition)
 
 
 def _change(name: str, part: int | str, value: bytes | None, partition: int) -> Outgoing:

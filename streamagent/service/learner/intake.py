@@ -60,7 +60,10 @@ class Intake:
         self.forgotten = frozenset(run_ids)
         if self.store.forget(run_ids):
             scrub(self.store.db)
-        if copies := self.forgotten & self.copied.keys():
+        self._remove_copies(run_ids)
+
+    def _remove_copies(self, run_ids: Collection[str]) -> None:
+        if copies := self.copied.keys() & run_ids:
             self.writer.write([Outgoing(Topic.MEMORY, name.encode(), None, 0) for name in copies])
         for run_id in copies:
             del self.copied[run_id]
@@ -166,6 +169,7 @@ class Intake:
     def expire(self, config: Config) -> None:
         stream = config.stream
         before = int(1000 * (time.time() - stream.retention_days * DAY))
+        self._remove_copies(self.store.unlabelled_since(before))  # only a label is worth keeping
         if lost := self.store.expire(before, self.copied, stream.max_waiting_labels):
             log.warning(
                 "labels never met their run, within stream.retention_days and"

@@ -1,6 +1,7 @@
 """The learner: joins runs with their labels, scores them, learns, and publishes model versions."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, closing
 from itertools import islice
@@ -198,6 +199,8 @@ class LearnerService:
         status.live, status.control = self.live.summary(), self.control.summary()
         status.unlabelled_answers = self.coverage.neglected()
         status.memory_runs = len(memory.runs)
+        if self.loop.live is None:
+            status.memory_labels = Counter(run.label for run in memory.runs.values()).most_common()
         if now >= self.next_probe:
             self.next_probe = now + PROBE_SECONDS
             bus.ends(Topic.LABELS)  # an outage would otherwise look like a quiet day

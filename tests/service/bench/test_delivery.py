@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from structlog.testing import capture_logs
 
+from streamagent.bus.registry import forgetting_messages
 from streamagent.config import Role
 from streamagent.errors import InputError
 from streamagent.formats import codec
@@ -112,6 +113,21 @@ def test_the_webhook_gets_all_in_order_through_failures_and_a_restart(lab, recei
         signature = hmac.new(b"the key", body, "sha256").hexdigest()
         assert headers["X-Streamagent-Signature"] == f"sha256={signature}"
         assert headers["Authorization"] == "Basic bGFiOnBhc3Mh"
+
+
+def test_the_webhook_skips_forgotten_results_even_one_that_it_is_trying(embedded, receiver):
+    embedded.settings["output.webhook"], receiver.status = receiver.url, 503
+    embedded.send([*map(decision, ["before", "tried", "queued", "kept"]), correction("queued")])
+    embedded.send(forgetting_messages(["before"], 0))
+    with delivering(embedded):
+        eventually(lambda: receiver.posts, "an attempt", 60)
+        embedded.send(forgetting_messages(["tried", "queued"], 0))
+        eventually(lambda: b'"kept"' in receiver.posts[-1][2], "the next result", 60)
+        receiver.status = 204
+        embedded.send([correction("kept")])
+        eventually(lambda: len(receiver.taken()) == 2, "the rest", 60)
+    assert [message["run_id"] for message in receiver.taken()] == ["kept", "kept"]
+    assert {json.loads(body)["run_id"] for *_, body in receiver.posts} == {"tried", "kept"}
 
 
 def test_a_failed_connection_is_told_without_the_address(embedded, receiver):

@@ -44,7 +44,8 @@ def _unanswered(latest: list[Row]) -> Row | None:
 
 def _unmatched(db: sqlite3.Connection, latest: list[Row], in_hand: Container[str]) -> Row | None:
     """A label may come before its run, so this also needs a decided run that lacks one."""
-    query = "SELECT run_id, at FROM runs WHERE labelled IS NOT NULL ORDER BY labelled DESC LIMIT ?"
+    query = """SELECT run_id, coalesce(at, recorded) FROM runs WHERE labelled IS NOT NULL
+        ORDER BY labelled DESC LIMIT ?"""
     labels = db.execute(query, (LATEST,)).fetchall()
     bare = [run["run_id"] for run in latest if run["label"] is None]
     if not (labels and bare) or any(at or run_id in in_hand for run_id, at in labels):

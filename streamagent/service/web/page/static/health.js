@@ -18,11 +18,12 @@ function* inVain({ trouble: { rejecting, unanswered, unmatched }, bad_files: fil
   if (files) yield ["warn", `${plural(files, "file")} in the watched folder ${files > 1 ? "have" : "has"} a problem.`, "The log gives the names and causes, as does problems.txt in output.folder if that is set."];
 }
 
-function firstModel({ learning, min_runs: needed, task, totals }) {
+function firstModel({ learning, min_runs: needed, task, totals, learner }) {
   const train = "run streamagent train on recorded runs, and give its file as model.initial";
   if (!learning) return `Learning is off, so runs finish without an answer. Set learning.enabled, or ${train}.`;
-  const runs = totals.labelled.reduce((sum, [, more]) => sum + more, 0);
-  const missing = task.classes.filter((name) => !totals.labelled.some(([label]) => label === name));
+  const labelled = learner?.memory_labels ?? totals.labelled; // the learner has carried runs too
+  const runs = labelled.reduce((sum, [, more]) => sum + more, 0);
+  const missing = task.classes.filter((name) => !labelled.some(([label]) => label === name));
   if (runs >= needed && !missing.length) return "There are enough labelled runs, and the first model is being learned.";
   const lacking = runs && missing.length ? `, and none of ${missing.join(" or ")}` : "";
   return `Runs finish without an answer until ${needed} have their label, with some of every class. So far there ${runs === 1 ? "is" : "are"} ${count(runs)}${lacking}. Send labels with streamagent feed, or ${train}.`;
