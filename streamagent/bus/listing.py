@@ -30,17 +30,15 @@ def listing(
         forgotten = registry.history.forgotten if registry else {}
         if registry and topic is Topic.REJECTED:
             config = past.as_served(bus, config)
-        cut: dict[Record, bytes] = {}
+        cut: dict[tuple[int, int], Record] = {}
         if forgotten and topic is Topic.PLATES:
             with suppress(DeniedError), ExitStack() as readers:
                 (traces := Traces(bus, config, forgotten, readers, OF_PLATES)).search()
-                cut = dict(traces.plates_without_groups(forgotten))
+                cut = {(r.partition, r.offset): r for r in traces.plates_without_groups(forgotten)}
 
         def shown(records: Iterable[Record]) -> Iterator[bytes]:
             chosen = (
-                r._replace(value=cut.get(r, r.value))
-                for r in records
-                if r.value and period.holds(r)
+                cut.get((r.partition, r.offset), r) for r in records if r.value and period.holds(r)
             )
             return _without(forgotten, config, topic, chosen)
 

@@ -74,9 +74,9 @@ class Traces:
                 run_id = run_in_state(key) if topic is Topic.STATE else key.decode()
                 self._groups.add((plate, well.group, run_id or ""))
 
-    def plates_without_groups(self, forgotten: Collection[str]) -> Iterator[tuple[Record, bytes]]:
-        """The messages of these runs' plates that name a group of which no run is left, each with
-        what it is without those."""
+    def plates_without_groups(self, forgotten: Collection[str]) -> Iterator[Record]:
+        """The messages of these runs' plates that name a group of which no run is left, as they
+        are without those groups."""
         left = {(plate, group) for plate, group, run_id in self._groups if run_id not in forgotten}
         for record in self._messages:
             with suppress(*STRAY):
@@ -85,7 +85,10 @@ class Traces:
                     g: call for g, call in body["groups"].items() if (body["plate"], g) in left
                 }
                 if body["plate"] in self._plates and groups != body["groups"]:
-                    yield record, msgspec.json.encode(body | {"groups": groups})
+                    value = msgspec.json.encode(body | {"groups": groups})
+                    yield Record(
+                        record.partition, record.offset, record.timestamp, record.key, value
+                    )
 
     def _runs_in(self, topic: Topic, record: Record) -> Collection[str]:
         if cutter := self.cutters.get(topic):

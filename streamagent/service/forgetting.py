@@ -57,8 +57,7 @@ def forget(
         registry.refresh()
         traces.search()
         writer.write([*erasures(traces.records[Topic.STATE], time.time()), *_removals(wanted)])
-    plates = dict(traces.plates_without_groups(known))
-    left = _rewrite(bus, config, traces, plates)
+    left = _rewrite(bus, config, traces, list(traces.plates_without_groups(known)))
     try:
         store.forget_in_file(config, wanted)
         _clear_history(config, wanted)
@@ -93,18 +92,18 @@ def _removals(run_ids: Collection[str]) -> Iterator[Outgoing]:
 
 
 def _rewrite(
-    bus: Bus, config: Config, traces: Traces, plates: dict[Record, bytes]
+    bus: Bus, config: Config, traces: Traces, plates: list[Record]
 ) -> dict[Topic, list[Record]]:
     """Returns the records that are left. A failed control is, since its plate's runs need that."""
     failed = traces.records[Topic.PLATES]
-    traces.records[Topic.PLATES] = list({*failed, *plates})
+    traces.records[Topic.PLATES] = list(
+        {(r.partition, r.offset): r for r in failed + plates}.values()
+    )
     if not isinstance(bus, EmbeddedBus):
         return traces.records
     left: dict[Topic, list[Record]] = {topic: [] for topic in traces.records}
     left[Topic.PLATES] = failed
-    changes: list[tuple[Topic, int, bytes | None]] = [
-        (Topic.PLATES, record.offset, value) for record, value in plates.items()
-    ]
+    changes = [(Topic.PLATES, record.offset, record.value) for record in plates]
     for topic, records in traces.records.items():
         cutter = traces.cutters.get(topic)
         for record in () if topic is Topic.PLATES or keeping(topic, config).compacted else records:
