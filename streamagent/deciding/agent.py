@@ -253,7 +253,11 @@ class Agent:
         present, task = plate.present(), self.config.task
         undecided = [well for well in present if well.decision is None]
         if not (self._judge and self._together):
-            if not undecided and all(well.run.complete or well.silent for well in present):
+            if (
+                present
+                and not undecided
+                and all(well.run.complete or well.silent for well in present)
+            ):
                 self._free(plate, max(well.run.length for well in present), early=False)
         elif not undecided:
             if end := plate.answered(task):

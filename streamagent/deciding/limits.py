@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from streamagent.config.policy import Guarantee
+from streamagent.config.policy import Guarantee, Policy
 from streamagent.deciding.evidence import Evidence, Mask
 
 NEVER = 2.0  # the margin of a run that the policy never wants to answer wrongly
@@ -34,6 +34,13 @@ def margins(evidence: Evidence, wrong: Mask, *, at_the_end: bool = False) -> Mar
 
 def runs_needed(limit: float) -> int:
     return math.ceil(1 / limit - 1e-9) - 1
+
+
+def whole_runs_needed(policy: Policy, name: str) -> int:
+    """Of one class, for all the bounds that protect it."""
+    shares = [policy.max_early_loss or 1, *policy.max_errors.get(name, {}).values()]
+    guarantee = policy.guarantees.get(name)
+    return max(runs_needed(min(shares)), guarantee.runs_needed if guarantee else 0)
 
 
 def loss_threshold(limit: float, margins: Margins, fair: Mask) -> float:

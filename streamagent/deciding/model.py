@@ -55,6 +55,16 @@ class Model:
     def errors(self) -> NDArray[np.float64]:
         return error_matrix(self.reward, self.task.classes)
 
+    def outdated(self, keys: Sequence[int]) -> int:
+        """How many of the first of these runs are from before a drift, and so were dropped.
+
+        The run that `since` names may have been forgotten. Its evidence is all from after it.
+        """
+        if self.since is None:
+            return 0
+        later = {self.since, *(self.evidence.keys.tolist() if self.evidence else ())}
+        return next((place for place, key in enumerate(keys) if key in later), 0)
+
     def look(self, point: int, runs: Prefixes, states: State | None = None) -> Look:
         """Judges runs at `points[point]`. See `Network.look` for `states`."""
         mended = runs._replace(values=self.guard.mend(runs.values))

@@ -60,7 +60,9 @@ class Plate:
                 self.expected = max(self.expected, len(self.wells))
 
     def present(self) -> list[Episode]:
-        return [well for name, well in self.wells.items() if name not in self.absent]
+        """Nothing waits for a stray well, which is never looked at."""
+        here = (well for name, well in self.wells.items() if name not in self.absent)
+        return [well for well in here if well.decision or not well.stray]
 
     def awaited(self) -> list[Episode]:
         """The undecided wells that have not been looked at since the plate last went on."""
@@ -68,6 +70,8 @@ class Plate:
 
     def may_stop(self, task: Task) -> bool:
         """It needs samples. A few may be gone, but not one that may just have lost a message."""
+        if any(well.stray for well in self.wells.values()):
+            return False  # its other part may still need the instrument
         samples, longest = self.samples(task), max(w.run.length for w in self.wells.values())
         absent = [w.run for w in samples if w.run.run_id in self.absent and w.decision is None]
         silent = [w for w in samples if w.decision and w.decision.reason is Reason.TIMEOUT]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from streamagent.config import Task
-from streamagent.runs.example import SEEDED, Example, padded, reach, usable_units
+from streamagent.runs.example import Example, padded, reach, usable_units
 from streamagent.runs.traits import Floats
 
 # The share of an answer's reward that comes from the label. The rest is what the probabilities
@@ -57,7 +57,7 @@ class Batch:
         complete = np.array([example.complete for example in examples])
         labels = [task.classes.index(str(example.label)) for example in examples]
         pairs = zip(usable_units(examples), examples, strict=True)
-        units = [zlib.crc32((unit or e.run_id.lstrip(SEEDED)).encode()) for unit, e in pairs]
+        units = [zlib.crc32((unit or e.name).encode()) for unit, e in pairs]
         here = Counter(example.label for example in examples)
         shares = {name: max(1, (census or here).get(name, 0)) / here[name] for name in here}
         weights = np.array([shares[example.label] for example in examples], np.float32)

@@ -5,7 +5,7 @@ action; its reward is worked out when it is drawn, so a corrected label counts a
 """
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -67,16 +67,19 @@ class Memory:
         """Half of the room is shared out equally between the kinds."""
         return max(1, runs // (4 * self.wait))
 
-    def recent(self, count: int) -> list[Example]:
+    def recent(self, count: int, whole: Mapping[str, int] | None = None) -> list[Example]:
         """The latest `count` runs, with older ones of the kinds that are rare among those.
 
+        `whole` asks for that many of each class that were bound to finish.
         Plates that were bound to finish come whole, since only they show when a plate can stop.
         """
         chosen = set(islice(reversed(self.runs), count))
         for ids in self._kinds.values():
             chosen.update(islice(reversed(ids), self._reserve(count // 2)))
-        whole = (e for e in reversed(self.runs.values()) if e.unbiased and e.plate)
-        chosen.update(example.run_id for example in islice(whole, count // 4))
+        for name, wanted in (whole or {}).items():
+            chosen.update(islice(reversed(self._kinds.get((name, True), {})), wanted))
+        wells = (e for e in reversed(self.runs.values()) if e.unbiased and e.plate)
+        chosen.update(example.run_id for example in islice(wells, count // 4))
         return [self.runs[run_id] for run_id in sorted(chosen, key=self._serials.__getitem__)]
 
     def sample_runs(self, count: int, random: torch.Generator) -> list[Example]:

@@ -15,6 +15,7 @@ from scipy.special import stdtr
 from streamagent.config import Config
 from streamagent.deciding.evidence import Evidence, Index
 from streamagent.deciding.model import Model
+from streamagent.deciding.rules import rules_for
 from streamagent.learning.reward import answer_reward, error_cost, run_cost, throughput
 from streamagent.runs.example import Example
 
@@ -90,6 +91,10 @@ def judge(config: Config, candidate: Model, live: Model | None, runs: Sequence[E
         return Verdict(candidate, False, reason, *costs)
     if change := outdated(config, live, candidate.erased):
         return Verdict(candidate, True, f"the live model {change}", *costs)
+    ours, theirs = (rules_for(config.policy, m, config.task.classes) for m in (candidate, live))
+    if lost := sorted(ours.unmeasured.keys() - theirs.unmeasured.keys()):
+        reason = f"it has too few whole runs of {lost[0][0]} for policy.max_errors"
+        return Verdict(candidate, False, reason, *costs)
     if name := found.harmed():
         return Verdict(candidate, False, f"it clearly gets more runs of {name} wrong", *costs)
     if found.dearer():

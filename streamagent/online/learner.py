@@ -15,6 +15,7 @@ from torch import Tensor
 
 from streamagent.config import Config
 from streamagent.deciding.guard import Guard
+from streamagent.deciding.limits import whole_runs_needed
 from streamagent.deciding.model import Model
 from streamagent.errors import InputError
 from streamagent.learning import ddqn, thresholds
@@ -95,6 +96,11 @@ class Learner:
         every = known == len(self.config.task.classes)
         return runs >= self.config.learning.min_runs and (every or (known > 1 and runs >= PATIENCE))
 
+    def recent(self) -> list[Example]:
+        """The runs of an online round, with twice the whole ones that the limits need."""
+        policy, classes = self.config.policy, self.config.task.classes
+        return self.memory.recent(RECENT, {c: 2 * whole_runs_needed(policy, c) for c in classes})
+
     def fit(self, examples: Sequence[Example], progress: Progress = no_progress) -> Model:
         """Algorithm 1: learns from every interaction that the runs allow."""
         runs = self.remember_all(examples)
@@ -110,7 +116,7 @@ class Learner:
         steps that would teach its successors. So a young one heeds only part of the delay cost,
         unless it is the `last`.
         """
-        recent = self.memory.recent(RECENT)
+        recent = self.recent()
         ids = {run.run_id for run in recent}
         older = [
             run for run in self.memory.sample_runs(OLDER, self.random) if run.run_id not in ids

@@ -18,7 +18,7 @@ from streamagent.deciding.rules import rules_for
 from streamagent.networks.trainable import Progress
 from streamagent.online import gate
 from streamagent.online.drift import DriftDetector
-from streamagent.online.learner import RECENT, Learner, no_progress
+from streamagent.online.learner import Learner, no_progress
 from streamagent.online.mixups import mixed_up
 from streamagent.online.monitor import LossMonitor
 from streamagent.online.outcome import Outcome
@@ -70,16 +70,16 @@ class Loop:
         """Takes the runs that a model came with."""
         for example in examples:
             if example.label in self.config.task.classes:
-                run_id = SEEDED + example.run_id.lstrip(SEEDED)
+                run_id = SEEDED + example.name
                 self.learner.remember(replace(example, run_id=run_id))
                 self._count(run_id, example.label)
 
     def take_stock(self) -> None:
         """After a restart or a reload: how far the memory and the settings are ahead of `live`."""
         runs, live = list(self.learner.memory.runs.values()), self.live
-        if (keys := [run.key for run in runs]) and self._since in keys:
-            self._drop(runs[: keys.index(self._since)])
-        recent = [run.key for run in self.learner.memory.runs.values()][-RECENT:]
+        if live:
+            self._drop(runs[: live.outdated([run.key for run in runs])])
+        recent = [run.key for run in self.learner.recent()]
         known = set()
         if live and live.evidence and not gate.outdated(self.config, live, self._erased):
             known = set(live.evidence.keys.tolist())
@@ -167,20 +167,18 @@ class Loop:
         self._close_units(0)
         self.fresh, learner, census = 0, self.learner, Counter(self._census.values())
         candidate, note = learner.learn(census, progress, last=last), ""
-        if candidate.evidence and (
-            mixed := mixed_up(learner.memory.recent(RECENT), candidate.evidence)
-        ):
+        if candidate.evidence and (mixed := mixed_up(learner.recent(), candidate.evidence)):
             self._drop(mixed)
             candidate = learner.learn(census, progress, last=last)
             note = f"; {len(mixed):,} runs from {mixed[0].run_id} on are left out as mixed up"
-        if self._since is not None:  # the run that it named may have been forgotten
+        if self._since is not None:  # the run that it named may have left the memory
             self._since = next(iter(learner.memory.runs.values())).key
         candidate, live = replace(candidate, since=self._since, erased=self._erased), self.live
         if verdict := self._start_afresh(candidate, progress):
             return verdict
         if live and live.runs > candidate.runs >= self.config.learning.memory.runs:
             live = replace(live, runs=candidate.runs)  # no model could learn from more
-        verdict = gate.judge(self.config, candidate, live, learner.memory.recent(RECENT))
+        verdict = gate.judge(self.config, candidate, live, learner.recent())
         return replace(verdict, reason=verdict.reason + note)
 
     def advance(self, *, last: bool = False) -> gate.Verdict:
@@ -206,7 +204,7 @@ class Loop:
         # Control runs show it the tails, so it need not wait longer than is worth it.
         model = learner.learn(None, progress, last=True)
         model = replace(model, since=since[0].key, erased=self._erased)
-        since = learner.memory.recent(RECENT)
+        since = learner.recent()
         found = [
             gate.Comparison.of(self.config, since, model, rival) for rival in (candidate, self.live)
         ]

@@ -31,6 +31,11 @@ class Example:
     facts: Facts = field(default_factory=dict)
 
     @property
+    def name(self) -> str:
+        """The id that its lab gave it."""
+        return self.run_id.lstrip(SEEDED)
+
+    @property
     def unit(self) -> str | None:
         """The runs of a plate, or else of a group, share their quirks and are evidence together."""
         return self.plate or self.group
@@ -38,7 +43,7 @@ class Example:
     @cached_property
     def key(self) -> int:
         """Names the run however long its tail, and apart from others that had the same id."""
-        return digest(self.run_id.lstrip(SEEDED).encode() + self.values[:, :1].tobytes())
+        return digest(self.name.encode() + self.values[:, :1].tobytes())
 
 
 def digest(name: bytes) -> int:

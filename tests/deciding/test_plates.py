@@ -237,3 +237,15 @@ def test_wells_that_were_stopped_before_they_rose_count_as_losses(model):
     ]
     evidence = model.judge(cut)
     assert (margins(evidence, evidence.losing())[evidence.labels == 1] < 0.5).mean() > 0.5
+
+
+def test_a_stray_well_delays_no_other_answer_and_keeps_its_plate_going(model):
+    agent, wells, answered = Agent(LIVE, model), TEST[:24], {}
+    for step, reading in enumerate(zip(*map(stream_of, wells), strict=True), 1):
+        episodes = [agent.observe(measurement) for measurement in reading]
+        episodes[0].stray = True
+        answered |= dict.fromkeys(agent.decide().decided, step)
+    assert all(episode.decision.step == step for episode, step in answered.items())
+    assert sum(episode.decision.early for episode in answered) > 20
+    assert episodes[0].decision.label is None
+    assert not agent.plates[wells[0].plate].decision.stop

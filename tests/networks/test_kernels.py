@@ -81,8 +81,8 @@ def test_the_read_outs_sample_has_whole_plates_and_every_class(config, runs):
         for place in 900 * i + 7, 900 * i + 307:
             wells[place] = replace(wells[place], label=name)
     chosen = [wells[i] for i in readout.sample(Batch.of(wells, config.task, (77,), CPU))]
-    assert {well.label for well in chosen} == set(classes)
-    assert len(chosen) == 300 * len({well.plate for well in chosen}) <= 1_500
+    assert all(len({w.plate for w in chosen if w.label == name}) >= 2 for name in classes)
+    assert len(chosen) == 300 * len({well.plate for well in chosen}) < 3_000
 
 
 def test_a_higher_delay_cost_gives_earlier_decisions(config, model, runs):

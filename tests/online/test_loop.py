@@ -4,6 +4,7 @@ import numpy as np
 
 from streamagent.config import Learning, MemorySettings, Reward
 from streamagent.deciding.recorded import decide_all, follow
+from streamagent.deciding.rules import rules_for
 from streamagent.formats.model_file import from_bytes, to_bytes
 from streamagent.offline.evaluate import evaluate
 from streamagent.offline.replay import Replay
@@ -50,9 +51,9 @@ def test_after_drift_it_asks_for_more_control_runs_and_recovers(trained):
     assert len(kept) < 550
 
     restarted = Loop(CONFIG, replay.loop.live)
-    restarted.seed([*trained.examples, *kept])
+    restarted.seed([*trained.examples, *kept[1:]])  # the first of them has been forgotten
     restarted.take_stock()
-    assert len(restarted.learner.memory.runs) == len(kept)
+    assert len(restarted.learner.memory.runs) == len(kept) - 1
 
 
 def test_an_added_class_is_learned_and_the_old_ones_are_kept(trained):
@@ -140,3 +141,16 @@ def test_a_run_whose_label_is_withdrawn_leaves_the_memory(trained):
     assert len(loop.learner.memory.runs) == 1
     loop.add([outcome._replace(run=replace(outcome.run, label=None))])
     assert not loop.learner.memory.runs
+
+
+def test_a_round_has_the_whole_runs_that_max_errors_needs(trained):
+    strict = under(CONFIG, max_errors={"up": {"down": 0.005}})
+    loop = Loop(strict, trained)
+    loop.seed(lines(500, 1))
+    loop.seed(replace(run, unbiased=False) for run in lines(1_500, 2))
+    assert not rules_for(strict.policy, loop.advance().model, CONFIG.task.classes).unmeasured
+
+    poorer = Loop(strict, loop.live)
+    poorer.seed(replace(run, unbiased=False) for run in lines(1_100, 3))
+    verdict = poorer.round()
+    assert not verdict.passed and "too few whole runs of up" in verdict.reason

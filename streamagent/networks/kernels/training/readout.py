@@ -5,7 +5,7 @@ end. Fitting also gives each training run scores from read-outs that did not see
 fit for learning when to wait.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -70,12 +70,13 @@ def sample(batch: Batch) -> list[int]:
         return list(range(len(batch.labels)))
     order = _in_turns(one_hot(2 * batch.labels + batch.complete).float()).tolist()
     units, labels = batch.units.tolist(), batch.labels.tolist()
-    sizes, lacking, chosen, size = Counter(units), set(labels), set(), 0
+    sizes, chosen, size = Counter(units), set(), 0
+    homes: dict[int, set[int]] = defaultdict(set)  # a class needs two, as each is held out in turn
     for run in order:
-        if units[run] not in chosen and (size < SAMPLE or labels[run] in lacking):
+        if size < SAMPLE or len(homes[labels[run]]) < 2:
+            size += sizes[units[run]] * (units[run] not in chosen)
             chosen.add(units[run])
-            size += sizes[units[run]]
-        lacking.discard(labels[run])
+            homes[labels[run]].add(units[run])
     return [run for run, unit in enumerate(units) if unit in chosen]
 
 
