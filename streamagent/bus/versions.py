@@ -9,13 +9,12 @@ from streamagent.config import Config
 from streamagent.deciding.model import Model
 from streamagent.errors import InputError
 from streamagent.formats import model_file
-from streamagent.runs.example import SEEDED
 
 
 def load_version(config: Config, registry: Registry, version: int) -> Model:
     if version == INITIAL and config.model.initial:
         model, forgotten = model_file.load_model(config.model.initial), registry.history.forgotten
-        kept = [run for run in model.examples if run.run_id.lstrip(SEEDED) not in forgotten]
+        kept = [run for run in model.examples if run.name not in forgotten]
         return replace(model, version=INITIAL, examples=kept)
     return model_file.from_bytes(registry.fetch(version), f"model version {version}")
 

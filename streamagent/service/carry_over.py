@@ -28,7 +28,7 @@ from streamagent.formats.model_file import load_model
 from streamagent.formats.records import CarriedOver, RunRecord, pack, shape_of
 from streamagent.formats.topics import Outgoing, Topic
 from streamagent.messages import Decision, Reason
-from streamagent.runs.example import SEEDED, Example
+from streamagent.runs.example import Example
 from streamagent.service.bench.parts import progress_folder
 from streamagent.service.bench.results import Results, progress_file
 from streamagent.service.decider.ledger import Ledger
@@ -157,14 +157,14 @@ def _runs(store: Store, registry: Registry, initial: Path | None) -> list[_Run]:
     if initial:
         model = load_model(initial)
         old.task.check_same_shape(model.task)
-        seeded = (replace(run, run_id=run.run_id.lstrip(SEEDED)) for run in model.examples)
+        seeded = (replace(run, run_id=run.name) for run in model.examples)
         taken = {run.run_id for _, run, _ in runs} | set(forgotten)
         runs = [(0.0, run, None) for run in seeded if run.run_id not in taken] + runs
     served = replace(
         old, model=replace(old.model, initial=None), task=replace(old.task, classes=())
     )
     live, keys = load_live(served, registry, lambda _: None), [run.key for _, run, _ in runs]
-    return runs[keys.index(live.since) :] if live and live.since in keys else runs
+    return runs[live.outdated(keys) :] if live else runs
 
 
 def _check_unused(bus: Bus, config: Config, partitions: int) -> None:

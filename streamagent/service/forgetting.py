@@ -22,7 +22,6 @@ from streamagent.config import Config
 from streamagent.errors import InputError
 from streamagent.formats.model_file import load_model
 from streamagent.formats.topics import Outgoing, Record, Topic, keeping
-from streamagent.runs.example import SEEDED
 from streamagent.service.bench import tables, watched
 from streamagent.service.decider.ledger import erasures, run_erasures
 
@@ -42,7 +41,7 @@ def forget(
     """An id of which there is no trace is refused as a slip, unless `unseen` allows it."""
     bus, wanted, known = registry.bus, set(run_ids), registry.history.forgotten
     examples = load_model(config.model.initial).examples if config.model.initial else ()
-    seeded = wanted & {example.run_id.lstrip(SEEDED) for example in examples}
+    seeded = wanted & {example.name for example in examples}
     with ExitStack() as stack:
         traces = Traces(bus, past.as_served(bus, config), wanted, stack)
         traces.search()

@@ -25,9 +25,7 @@ class LearnerStatus:
     control: Summary | None = None  # the same, for control runs alone
     unlabelled_answers: list[str] = field(default_factory=list)  # whose runs seldom get a label
     memory_runs: int = 0
-    memory_labels: list[tuple[str | None, int]] | None = (
-        None  # runs by class, until the first model
-    )
+    memory_labels: list[tuple[str | None, int]] | None = None  # counted until there is a model
     memory_fill: dict[str, int] = field(default_factory=lambda: {"wait": 0, "class": 0})
     updates: int = 0
     loss: float = math.nan
