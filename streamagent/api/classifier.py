@@ -17,7 +17,7 @@ from streamagent.errors import InputError
 from streamagent.formats.config_file import config_from
 from streamagent.formats.python_values import as_name
 from streamagent.messages import Decision, PlateDecision
-from streamagent.offline.labels import labelled
+from streamagent.offline.labels import for_learning
 
 NO_LABELS = "the classifier requires y to be passed, but the target y is None and X has no labels"
 WANTED = {"plates": True, "facts": True}
@@ -87,7 +87,7 @@ class EarlyClassifier(ClassifierMixin, Online):  # type: ignore[misc]
             replace(example, label=labels.name(label))
             for example, label in zip(data.examples, data.labels, strict=True)
         ]
-        self._start(config, Learner(config).fit(labelled(examples, config.task)), labels)
+        self._start(config, Learner(config).fit(for_learning(examples, config.task)), labels)
         return self
 
     def decide(self, X: Runs, *, plates: PerRun = None, facts: PerRun = None) -> list[Decision]:

@@ -38,8 +38,13 @@ def check(
         print(json.dumps(config_file.schema(), indent=2))
         return
     config = config_file.load_config(file, overrides)
-    if config.model.initial and not config.model.initial.is_file():
-        raise InputError(f"model.initial: there is no file {config.model.initial}")
+    if path := config.model.initial:
+        from streamagent.formats.model_file import load_model
+
+        if not path.is_file():
+            raise InputError(f"model.initial: there is no file {path}")
+        model = load_model(path)
+        config = config.for_task(model.task, model.interval)
     if not config.task.lacking():
         config.with_whole_task()
     if config.task.channels:

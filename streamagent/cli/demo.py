@@ -71,7 +71,7 @@ def demo(
 
     examples: Iterable[Example]
     if data:
-        config, recorded = training_runs([data], config)
+        config, recorded, _ = training_runs([data], config)
         examples = shuffled(recorded, config.learning.seed)
     else:
         config = replace(config, task=simulate.TASK)

@@ -10,7 +10,7 @@ import typer
 from streamagent.bus.connect import connect
 from streamagent.bus.period import Period
 from streamagent.cli.common import ConfigFile, Data, Overrides, progress_bar
-from streamagent.cli.offline import AsJson, runs_and_task
+from streamagent.cli.offline import AsJson, training_runs
 from streamagent.cli.stream import Since, Until
 from streamagent.formats.config_file import load_config
 from streamagent.formats.files import write_atomically
@@ -29,7 +29,7 @@ def validate(
     overrides: Overrides = None,
 ) -> None:
     """Find out from labelled runs whether early answers are worth having."""
-    config, runs, unlabelled = runs_and_task(data, load_config(file, overrides))
+    config, runs, unlabelled = training_runs(data, load_config(file, overrides))
 
     from streamagent.offline.validation.trial import cross_validate
 

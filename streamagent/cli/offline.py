@@ -23,7 +23,7 @@ from streamagent.config import Config
 from streamagent.formats.config_file import config_for, load_config, read_settings
 from streamagent.formats.decisions_csv import decisions_csv
 from streamagent.formats.files import write_atomically
-from streamagent.offline.labels import labelled
+from streamagent.offline.labels import for_learning, labelled
 from streamagent.runs.example import Example
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ log = structlog.get_logger()
 
 def train(data: Data, output: Output, file: ConfigFile = None, overrides: Overrides = None) -> None:
     """Learn a model from recorded runs and their labels."""
-    config, examples = training_runs(data, load_config(file, overrides))
+    config, examples, _ = training_runs(data, load_config(file, overrides))
 
     from streamagent.formats.model_file import save_model
     from streamagent.offline.advice import advice
@@ -81,7 +81,7 @@ def replay(
     overrides: Overrides = None,
 ) -> None:
     """Show how the service would have done on recorded runs, starting without a model."""
-    config, examples = training_runs(data, load_config(file, overrides))
+    config, examples, _ = training_runs(data, load_config(file, overrides))
 
     from streamagent.formats.model_file import save_model
     from streamagent.offline import evaluate as scoring
@@ -151,9 +151,8 @@ def evaluate(
         log.warning(
             f"the model has learned from {known:,} of these runs, so the figures flatter it"
         )
-    followed = _follow(
-        config, model, examples, review=True
-    )  # a plate waits for unlabelled wells too
+    # A plate waits for its unlabelled wells too.
+    followed = _follow(config, model, examples, review=True)
     result = scoring.evaluate(config, followed)
     if report:
         from streamagent.offline.report import evaluation_report
@@ -168,20 +167,15 @@ def evaluate(
     )
 
 
-def training_runs(data: Sequence[Path], config: Config) -> tuple[Config, list[Example]]:
-    """The labelled runs, and the configuration with its task and interval completed from them."""
-    config, runs, _ = runs_and_task(data, config)
-    return config, runs
-
-
-def runs_and_task(
+def training_runs(
     data: Sequence[Path], config: Config
 ) -> tuple[Config, list[Example], list[Example]]:
-    """The same, and the runs without a label."""
+    """The configuration with its task and interval completed from the data, the labelled runs,
+    and the others."""
     from streamagent.recordings import read_recording
 
     recording = read_recording(data, config)
-    examples = labelled(recording.examples, recording.task)
+    examples = for_learning(recording.examples, recording.task)
     unlabelled = [run for run in recording.examples if run.label is None]
     timing = replace(
         config.input, interval_seconds=recording.interval or config.input.interval_seconds

@@ -21,6 +21,9 @@ def run(
 ) -> None:
     """Run the service, which decides runs as they are measured and learns from their labels."""
     settings, stop = Reloader(file, overrides), Event()
+    config = settings.config
+    if not (config.model.initial or config.kafka.bootstrap_servers or config.state_dir.exists()):
+        config.with_whole_task()  # no model can complete it, so refuse before anything is made
     stop_on_signals(stop)
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, lambda *_: setattr(settings, "requested", True))

@@ -32,7 +32,7 @@ def study(
     overrides: Overrides = None,
 ) -> None:
     """Compare the papers' ways to learn, and plot accuracy against time."""
-    config, runs = training_runs(data, load_config(file, overrides))
+    config, runs, _ = training_runs(data, load_config(file, overrides))
     test_runs = training_runs([test], config)[1] if test else None
 
     from streamagent.formats.model_file import save_model

@@ -17,6 +17,18 @@ def labelled(examples: Sequence[Example], task: Task) -> list[Example]:
         warnings.warn(
             f"runs without a label are left out: {len(examples) - len(found)}", stacklevel=3
         )
+    for example in found:
+        if example.label not in task.classes:
+            raise InputError(
+                f"run {example.run_id} has the label {example.label!r}, which is not in"
+                f" task.classes {list(task.classes)}"
+            )
+    return found
+
+
+def for_learning(examples: Sequence[Example], task: Task) -> list[Example]:
+    """The labelled runs, with a warning if a class cannot be told from its plate."""
+    found = labelled(examples, task)
     pairs = zip(found, usable_units(found), strict=True)
     if classes := sorted({str(run.label) for run, group in pairs if run.unit != group}):
         warnings.warn(
@@ -24,10 +36,4 @@ def labelled(examples: Sequence[Example], task: Task) -> list[Example]:
             " cannot be held out: the model may take its quirks for the class",
             stacklevel=3,
         )
-    for example in found:
-        if example.label not in task.classes:
-            raise InputError(
-                f"run {example.run_id} has the label {example.label!r}, which is not in"
-                f" task.classes {list(task.classes)}"
-            )
     return found

@@ -99,7 +99,7 @@ def judge(config: Config, candidate: Model, live: Model | None, runs: Sequence[E
         return Verdict(candidate, False, f"it clearly gets more runs of {name} wrong", *costs)
     if found.dearer():
         return Verdict(candidate, False, "it clearly costs more", *costs)
-    return Verdict(candidate, True, "it has newer evidence, and is not clearly worse", *costs)
+    return Verdict(candidate, True, "it is not clearly worse", *costs)
 
 
 def outdated(config: Config, live: Model, erased: frozenset[int]) -> str | None:

@@ -12,7 +12,7 @@ from streamagent.errors import InputError
 from streamagent.offline.describe import doubts
 from streamagent.runs.example import Example
 from tests.streams import CLEAN, TELEGRAF, metric
-from tests.support import write_runs
+from tests.support import cli, write_runs
 
 MAPPED = ["input.interval_seconds=600", f"input.measurements={json.dumps(TELEGRAF)}"]
 
@@ -106,3 +106,17 @@ def test_shuffled_replicates_without_groups_get_a_warning(size, grouped, warns):
     ]
     said = [note.partition(",")[0] for note in doubts(runs, Task(("od",), ("a", "b"), 30))]
     assert said == [f"runs come in sets of about {size} near-twins"] * warns
+
+
+def test_the_initial_model_must_open_and_fit_the_task(tmp_path, model_path):
+    with pytest.raises(InputError, match="max_steps"):
+        check(overrides=[f"model.initial={model_path}", "task.max_steps=5"])
+    (broken := tmp_path / "broken.safetensors").write_bytes(model_path.read_bytes()[:100])
+    with pytest.raises(InputError, match="broken"):
+        check(overrides=[f"model.initial={broken}"])
+
+
+def test_a_service_without_a_task_is_refused_before_it_makes_anything(tmp_path):
+    said = cli("run", "--set", f"state_dir={tmp_path / 'state'}", status=2).stderr
+    assert "task.channels" in said and "started" not in said
+    assert not list(tmp_path.iterdir())

@@ -69,6 +69,7 @@ def period_report(bus: Bus, config: Config, period: Period) -> Document:
         )
         few = scored < MOST * decided
         said = verdict(found, config.policy, [doubt] * few)
+    if found and not unbiased.all():
         method.append(
             f"A stopped run has no whole-run answer, so the whole-run figures, early losses and"
             f" costs rest on {found.whole_runs:,} runs that were bound to finish. A stopped run is"

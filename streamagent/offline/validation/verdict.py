@@ -65,9 +65,10 @@ def _finding(found: Figures, policy: Policy) -> tuple[str, str]:
     early = sum(row.recall.low for row in rows)
     whole = sum(row.whole_run_recall.low for row in rows if row.whole_run_recall)
     if max(early, whole) <= 1:  # the recalls of guessing sum to 1
+        few = " There are too few plates or groups to be sure." * (found.units < FEW_UNITS)
         return "Not proven", (
-            "These runs do not show that the model tells the classes apart better than guessing"
-            " does, even from the whole run."
+            "These runs do not prove that the model tells the classes apart, even from the whole"
+            f" run.{few}"
         )
     for name, row in found.classes.items():
         if limit and row.early_loss and row.early_loss.low > limit:
