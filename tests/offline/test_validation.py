@@ -121,6 +121,18 @@ def test_the_verdict_holds_the_errors_against_their_limits():
     assert "do not prove the limit of 0.1%: 0.0%" in said(0.001, 0).cautions[0]
 
 
+def test_indeterminate_runs_are_not_taken_for_guessing():
+    cases = []
+    for i in range(1_000):
+        label = "a" if i % 2 else "b"
+        answer = None if i % 20 < 10 else label
+        reason = Reason.CONFIDENT if answer else Reason.INDETERMINATE
+        decision = Decision(str(i), answer, {label: 0.9}, 40, True, False, reason, 1)
+        cases.append(Case(decision, label, str(i // 20), answer or "", 100, None))
+    policy = Policy(max_errors={"a": {"b": 0.015}})
+    assert verdict(figures(cases, Reward(), 100, 360), policy).headline.startswith("Worth it")
+
+
 def test_hours_errors_and_calibration():
     found = simulated(40, lost=0.3)
     assert found.hours_sooner.value == found.hours_freed.value == pytest.approx(6)

@@ -64,7 +64,8 @@ def _finding(found: Figures, policy: Policy) -> tuple[str, str]:
     rows = found.classes.values()
     early = sum(row.recall.low for row in rows)
     whole = sum(row.whole_run_recall.low for row in rows if row.whole_run_recall)
-    if max(early, whole) <= 1:  # the recalls of guessing sum to 1
+    answered = 1 - found.indeterminate.low if found.indeterminate else 1
+    if max(early, whole) <= answered:  # the recalls of guessing sum to the share that it answers
         few = " There are too few plates or groups to be sure." * (found.units < FEW_UNITS)
         return "Not proven", (
             "These runs do not prove that the model tells the classes apart, even from the whole"
