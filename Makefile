@@ -16,7 +16,7 @@ demo: install ## Watch the service learn from a simulated instrument
 test: dev ## Run the tests; those on Apache Kafka need Java and Maven
 	$(BIN)/pytest -n 2 --dist worksteal
 
-faults: dev ## Run the long form of the fault test, on three brokers (about 40 minutes)
+faults: dev ## Run the long form of the fault test, on three brokers (about 25 minutes)
 	FAULTS=long $(BIN)/pytest -s tests/faults/test_exactly_once.py
 
 kubernetes: dev .venv/kubernetes ## Apply deploy/kubernetes to a real API server; needs micromamba
