@@ -4,7 +4,7 @@ import multiprocessing
 import threading
 import time
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import count, islice
 
 import msgspec
 import numpy as np
@@ -43,15 +43,17 @@ def echo(
 
 
 def measure(name: str, lab: Lab, messages: list[tuple[str, int, Outgoing]]) -> float:
-    sent, latencies, runs = {}, [], len({run_id for run_id, _, _ in messages})
+    sent, latencies, runs = {}, {}, len({run_id for run_id, _, _ in messages})
+    wanted = (message for message in messages if message[0] not in latencies)  # until it is decided
     with closing(connect(lab.config())) as bus:
 
         def send() -> None:
             with closing(bus.writer()) as writer:
                 size, started = round(RATE * TICK), time.perf_counter()
-                for at in range(0, len(messages), size):
-                    time.sleep(max(0, started + at / RATE - time.perf_counter()))
-                    batch = messages[at : at + size]
+                for tick in count():
+                    time.sleep(max(0, started + tick * TICK - time.perf_counter()))
+                    if not (batch := list(islice(wanted, size))):
+                        break
                     sent.update({(run_id, step): time.perf_counter() for run_id, step, _ in batch})
                     writer.write([message for _, _, message in batch])
 
@@ -62,11 +64,10 @@ def measure(name: str, lab: Lab, messages: list[tuple[str, int, Outgoing]]) -> f
             while len(latencies) < runs:
                 for record in reader.poll(1):
                     decision = msgspec.json.decode(record.value)
-                    latencies.append(
-                        time.perf_counter() - sent[decision["run_id"], decision["step"]]
-                    )
+                    run_id, step = decision["run_id"], decision["step"]
+                    latencies[run_id] = time.perf_counter() - sent[run_id, step]
             sender.join()
-    median, p99 = np.quantile(latencies[WARM_UP:], [0.5, 0.99]) * 1_000
+    median, p99 = np.quantile([*latencies.values()][WARM_UP:], [0.5, 0.99]) * 1_000
     print(f"{name:30}median {median:6.1f} ms   p99 {p99:6.1f} ms", flush=True)
     return float(p99)
 
@@ -75,10 +76,8 @@ def main() -> None:
     runs, steps = staggered(RUNS, WELLS)
     with rig() as on:
         deciding = {d.run_id: d.step for d in decide_all(Config(task=TASK), on.model, runs)}
-        messages = [  # a run stops when it is told to
-            (run.run_id, step, measurement_at(run, step, TASK.channels))
-            for run, step in steps
-            if step <= deciding[run.run_id]
+        messages = [
+            (run.run_id, step, measurement_at(run, step, TASK.channels)) for run, step in steps
         ]
         few = [message for message in messages if int(message[0][1:]) < 300]
         for name, sent in ("echo, to warm the broker up", few), ("transactional echo", messages):
