@@ -1,6 +1,8 @@
 """The command that runs the service."""
 
+import ctypes
 import gc
+import platform
 import signal
 import sys
 import time
@@ -12,6 +14,8 @@ import typer
 from streamagent.cli.common import ConfigFile, Overrides, stop_on_signals
 from streamagent.config import Role
 from streamagent.service.reload import Reloader
+
+M_ARENA_MAX = -8  # glibc's name for how many heaps the threads of a process have between them
 
 
 def run(
@@ -28,9 +32,12 @@ def run(
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, lambda *_: setattr(settings, "requested", True))
 
+    if platform.libc_ver()[0] == "glibc":  # each heap would keep the room of a fetched model
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+
     from streamagent.service.supervisor import Service
 
-    gc.freeze()  # or each full collection walks all of torch, and delays decisions
+    gc.freeze()  # or each full collection walks all that was imported, and delays decisions
     gc.set_threshold(50_000)  # a micro-batch makes many objects, and no cycles
     sys.setswitchinterval(0.0005)  # a commit passes between threads many times, each a wait
     with Service(settings, role, stop).running():

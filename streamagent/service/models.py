@@ -1,5 +1,6 @@
 """Follows the events topic and keeps the live model loaded, away from the decider's loop."""
 
+import gc
 from contextlib import closing
 from dataclasses import replace
 from threading import Event
@@ -54,6 +55,7 @@ class LiveModel:
                 if (live := self.history.live) is not None and live != self._wanted:
                     self._load(registry, live)
                     self._wanted = live
+                    gc.collect()  # the closed Kafka client that fetched it holds buffers in cycles
                 stop.wait(0.3)
 
     def _start(self, registry: Registry) -> None:

@@ -3,15 +3,24 @@
 If a line marked "plain" fails after an upgrade, the library no longer needs that mend: remove it.
 """
 
+import gc
 import re
 import socket
 import struct
 import threading
+import weakref
 from contextlib import closing, suppress
 from types import SimpleNamespace
 
 import pytest
-from kafka import IsolationLevel, KafkaAdminClient, KafkaProducer, TopicPartition, errors
+from kafka import (
+    IsolationLevel,
+    KafkaAdminClient,
+    KafkaConsumer,
+    KafkaProducer,
+    TopicPartition,
+    errors,
+)
 from kafka.consumer.fetcher import Fetcher
 from kafka.net.compat import KafkaNetClient
 from kafka.record import MemoryRecords
@@ -193,3 +202,21 @@ def test_a_transaction_on_a_frozen_broker_ends_and_its_producer_closes(kafka, br
         with pytest.raises(errors.KafkaTimeoutError):  # plain
             theirs.close(timeout=0)
     theirs.close(timeout=30)
+
+
+def test_an_empty_poll_keeps_nothing_of_its_caller_alive(kafka, broker):
+    def outlives_the_call(consumer):
+        held = threading.Event()
+        consumer.assign([TopicPartition(config.topics.name(Topic.DECISIONS), 0)])
+        for _ in range(10):
+            consumer.poll(50)
+        consumer.close()
+        return weakref.ref(held)
+
+    connect(config := kafka.config()).close()
+    gc.disable()
+    try:
+        assert outlives_the_call(open_client(KafkaConsumer, config.kafka))() is None
+        assert outlives_the_call(KafkaConsumer(bootstrap_servers=broker.address))()  # plain
+    finally:
+        gc.enable()

@@ -1,16 +1,20 @@
 """Model versions and the audit trail, on a running service."""
 
 import json
+import re
+from contextlib import closing
 from dataclasses import asdict, replace
+from pathlib import Path
 
+from streamagent.bus.connect import connect
 from streamagent.bus.feed import interleave
-from streamagent.bus.registry import History
+from streamagent.bus.registry import History, Registry, event_message
 from streamagent.config import Policy
 from streamagent.deciding.agent import Agent
 from streamagent.deciding.recorded import decide_all
 from streamagent.deciding.trail import estimates
 from streamagent.formats.codec import label_message
-from streamagent.formats.model_file import load_model, save_model
+from streamagent.formats.model_file import load_model, save_model, to_bytes
 from streamagent.formats.records import Promoted, Published, Released, RolledBack
 from streamagent.messages import Label
 from streamagent.offline.recompute import verify
@@ -132,3 +136,20 @@ def test_shadow_mode_reports_what_it_would_have_done(embedded, model_path, runs)
     saved = sum(77 - d["step"] for _, d in early if not d["control"])
     assert service.metric("saved_steps_total", mode="shadow") == saved > 0
     assert service.metric("saved_steps_total", mode="live") == 0
+
+
+def test_a_deciders_memory_does_not_grow_with_each_new_model(kafka, model, model_path):
+    def megabytes():
+        status = Path(f"/proc/{service.process.pid}/status").read_text()
+        return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1024
+
+    service = kafka.start("--role", "decider", settings={"model.initial": str(model_path)})
+    held = []
+    with closing(connect(kafka.config())) as bus, closing(Registry(bus)) as registry:
+        for version in range(1, 11):
+            data = to_bytes(replace(model, version=version, examples=()))
+            parts = registry.publication(data, Published(0, version, 10, True, None, None), 5)
+            kafka.send([*parts, event_message(Promoted(0, version, by_person=False))])
+            eventually(lambda v=version: service.metric("model_version") == v, "the new model")
+            held.append(megabytes())
+    assert held[-1] - held[2] < 3 * len(data) / 2**20

@@ -38,7 +38,7 @@ class Network:
         self.client: Any = None
 
     def __call__(self, **given: Any) -> Any:
-        selector = NetworkSelector(**given)
+        selector = _Selector(**given)
         connections = _Connections(selector, self.failures, **given | self.overrides)
         self.client = _Client(selector, connections)
         return self.client
@@ -47,6 +47,16 @@ class Network:
         """A client that fails to connect leaves its thread and sockets behind."""
         if self.client:
             self.client.close()
+
+
+class _Selector(NetworkSelector):  # type: ignore[misc]
+    def run(self, *arguments: Any) -> Any:
+        """Each empty poll is a timeout, which the library leaves in a cycle with its traceback.
+        Until a collection, that would hold all that the callers held, such as a replaced model."""
+        try:
+            return super().run(*arguments)
+        except errors.KafkaTimeoutError as error:
+            raise type(error)(*error.args) from error.with_traceback(None)
 
 
 class _Client(KafkaNetClient):  # type: ignore[misc]
