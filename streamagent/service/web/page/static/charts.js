@@ -31,7 +31,7 @@ export function plot(container, data, { lines, format, tick = format, top, xTick
   const options = {
     width: container.clientWidth,
     height: HEIGHT,
-    padding: [8, 16, 0, 0],
+    padding: [8, time ? 30 : 16, 0, 0], // half of the last label can lie past the axis
     cursor: { y: false, drag: { x: false } },
     legend: { markers: { stroke: (_, line) => `var(${lines[line - 1].hue})`, dash: (_, line) => (lines[line - 1].dash ? "dotted" : "solid") } },
     scales: {
