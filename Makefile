@@ -28,7 +28,7 @@ lint: dev ## Check style, types and the import rules
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: dev .venv/quix ## Measure speed on Apache Kafka, beside the peers (about 20 minutes)
+bench: dev .venv/quix ## Measure speed on Apache Kafka, beside the peers (15 to 60 minutes)
 	$(BIN)/python -m benchmarks.rate --quix .venv/quix/bin/python --variants
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.library
