@@ -89,10 +89,10 @@ def clip(x: Array, low: float, high: float) -> Array:
 
 
 def relu(x: Array) -> Array:
-    """Uses up an array. A tensor stays, for its gradient."""
+    """In place."""
     if isinstance(x, np.ndarray):
         return np.asarray(np.maximum(x, 0, out=x))
-    return x.clip(min=0)
+    return x.relu_()
 
 
 def silu(x: Array) -> Array:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from streamagent.config import Learning, Reward
 from streamagent.learning.batch import Batch
+from streamagent.learning.descent import AdamW
 from streamagent.learning.policy import choices, first_stop
 from streamagent.learning.reward import waiting
 
@@ -88,7 +89,7 @@ def learn(
     `interactions` is updates x batch x (run, point, action); `weights` is updates x batch.
     The runs are fixed, so the target network is kept as its table of Q-values.
     """
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=decay, fused=True)
+    optimiser = AdamW(network.parameters(), decay)
     losses, target = [], None
     for start in range(0, len(interactions), settings.target_period):
         with torch.no_grad():
@@ -96,16 +97,14 @@ def learn(
         table = returns(environment, online, online if target is None else target, settings.trace)
         target = online
         network.train()
-        optimiser.param_groups[0]["lr"] = settings.learning_rate * (1 - start / len(interactions))
+        rate = settings.learning_rate * (1 - start / len(interactions))
         period = slice(start, start + settings.target_period)
         for batch, weight in zip(interactions[period], weights[period], strict=True):
             run, point, action = batch.unbind(1)
             values, own_loss = forward(run, point)
             q = values.gather(1, action[:, None])[:, 0]
             loss = (weight * (q - table[run, point, action]).square()).mean()
-            optimiser.zero_grad()
-            (loss + own_loss).backward()
-            optimiser.step()
+            optimiser.step(loss + own_loss, rate)
             losses.append(loss.detach())
         tick()
     network.eval()

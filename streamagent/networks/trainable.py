@@ -20,6 +20,7 @@ class Reading(NamedTuple):
 
     batch: Batch
     seen: Tensor  # runs x ...
+    lessons: Tensor | None = None  # what the head learns from, where that is not `seen`
 
 
 class Front(Protocol):

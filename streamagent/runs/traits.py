@@ -24,19 +24,20 @@ class Traits(NamedTuple):
     @classmethod
     def of(cls, values: Floats, lengths: NDArray[np.int64]) -> "Traits":
         """`values` is runs x channels x steps, with NaN after a run's end."""
-        values = np.ascontiguousarray(values)
-        steps = values.shape[2]
-        lowest, highest = np.fmin.reduce(values, 2), np.fmax.reduce(values, 2)
-        backwards = values[..., ::-1]
-        present = ~np.isnan(backwards)
-        readings = present.sum(2)
-        latest = np.take_along_axis(backwards, present.argmax(2)[..., None], 2)
-        changed = np.logical_or.accumulate(present & (backwards != latest), 2)
-        stuck = (present & ~changed).sum(2, dtype=np.float32) - 1
-        missing = (1 - readings / np.minimum(lengths, steps)[:, None]).astype(np.float32)
-        later = np.where(present.cumsum(2) <= readings[..., None] // 2 + 1, backwards, np.nan)
-        movement = np.fmax.reduce(later, 2) - np.fmin.reduce(later, 2)
-        return cls(lowest, highest, np.fmax(-lowest, highest), stuck, missing, movement)
+        values = np.ascontiguousarray(values.transpose(2, 0, 1)[::-1])  # the latest step first
+        lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
+        present = values == values
+        count = present.cumsum(0, np.int32)
+        readings = count[-1]
+        latest = np.fmax.reduce(np.where(count == 1, values, np.nan))
+        stuck = np.where(present & (values != latest), count - 1, readings).min(0) - 1
+        missing = 1 - readings / np.minimum(lengths, len(values))[:, None]
+        later = np.where(count <= readings // 2 + 1, values, np.nan)
+        movement = np.fmax.reduce(later) - np.fmin.reduce(later)
+        size = np.fmax(-lowest, highest)
+        return cls(
+            lowest, highest, size, stuck.astype(np.float32), missing.astype(np.float32), movement
+        )
 
 
 def envelope(lowest: Floats, highest: Floats, labels: NDArray[np.int64]) -> Floats:

@@ -7,6 +7,7 @@ import torch
 from streamagent.config import Learning, Reward
 from streamagent.deciding.recorded import decide_all
 from streamagent.learning.batch import Batch, decision_points
+from streamagent.learning.kept import Kept
 from streamagent.learning.reward import run_cost
 from streamagent.networks import Prefixes
 from streamagent.networks.kernels.readout import as_score
@@ -68,7 +69,7 @@ def test_held_out_probabilities_cannot_recall_labels(config, runs, small, monkey
     labels = np.random.default_rng(0).choice(config.task.classes, 80)
     twins = [replace(r, label=x, group=r.run_id) for r, x in zip(runs, labels, strict=False)] * 2
     batch = Batch.of(twins, config.task, (20, 50, 77), CPU)
-    _, held_out = Front(config, CPU).fit(batch, None, torch.Generator(), lambda _: None)
+    held_out = Front(config, CPU).fit(batch, None, torch.Generator(), lambda _: None).seen
     assert (held_out.argmax(2) == batch.labels[:, None]).float().mean() < 0.4
 
 
@@ -137,8 +138,8 @@ def test_arrays_give_what_tensors_give(config, runs):
     front, batch = learner.front, learner.batch(runs[60:90], model.guard)
     signals = front.scales.signals(batch.values)
     scores = readout.score(front.parts, front.encoder, signals, batch.lengths, batch.points)
-    inputs = front.committee.cases(batch, front.scales).inputs
-    logits = front.committee.members.logits(inputs.flatten(0, 1), 0).mean(0).view(30, -1, 1, 4)
+    inputs = front.committee.cases(batch, front.scales, Kept()).inputs
+    logits = front.committee.members.logits(inputs.flatten(0, 1), None).mean(0).view(30, -1, 1, 4)
     scores = torch.cat([scores, as_score(logits.detach())], 2)
     beliefs = blending.blend(scores, front.shares, front.bias)
     q = learner.head.q(learner.head.environment(Reading(batch, beliefs), 1))

@@ -19,6 +19,7 @@ from torch.nn.functional import nll_loss, pad
 from streamagent.config import Config
 from streamagent.learning import ddqn
 from streamagent.learning.batch import Batch
+from streamagent.learning.descent import AdamW
 from streamagent.networks import Weights
 from streamagent.networks.cnn.network import Cnn, Committee, Scaling, dilations
 from streamagent.networks.trainable import Progress, Reading, take_over
@@ -76,7 +77,7 @@ class Head:
 
     def environment(self, reading: Reading, heed: float) -> ddqn.Environment:
         """It heeds the whole delay cost, since `held_out` sets its patience."""
-        batch, inputs = reading
+        batch, inputs, _ = reading
         answering = self.committee.errors[batch.labels, None].expand(-1, len(batch.points), -1)
         return ddqn.Environment.of(batch, inputs, answering, self.reward)
 
@@ -161,7 +162,7 @@ class Head:
     ) -> Iterator[Callable[[Reading], Tensor]]:
         """The first member without its wait, trained by cross-entropy at one step."""
         member, settings, batch = next(iter(self.committee)), config.learning, train.batch
-        optimiser = torch.optim.AdamW(member.parameters(), weight_decay=DECAY, fused=True)
+        optimiser = AdamW(member.parameters(), DECAY)
 
         def beliefs(reading: Reading, rows: Tensor | slice = slice(None)) -> Tensor:
             every = member.read(reading.seen[rows, :, : point + 1])[1]
@@ -173,11 +174,8 @@ class Head:
             with seeded((settings.seed + turn) % 2**32, batch.labels.device):
                 for update in range(settings.updates):
                     rate = settings.learning_rate * (1 - update / settings.updates)
-                    optimiser.param_groups[0]["lr"] = rate
                     rows = torch.randperm(len(train.seen))[:RUNS_PER_UPDATE]
-                    optimiser.zero_grad()
-                    nll_loss(beliefs(train, rows), batch.labels[rows]).backward()
-                    optimiser.step()
+                    optimiser.step(nll_loss(beliefs(train, rows), batch.labels[rows]), rate)
             member.eval()
             yield beliefs
 

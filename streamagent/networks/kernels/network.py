@@ -67,7 +67,7 @@ class Classifier:
         if self.summary:
             (inputs, members, share), max_steps = self.summary, int(self.edges[-1])
             time = (len(signals) - 1) / max_steps
-            facts: Numbers | float = 0
+            facts = None
             if self.facts:
                 rows, shares = inputs.facts(self.facts, runs.facts)
                 facts = faded((members.embedding[:, rows] * shares[..., None]).sum((2, 3)), time)

@@ -113,7 +113,9 @@ class Inputs:
     def curve(self, features: Numbers, time: float) -> Numbers:
         """Runs x inputs. `time` is the share of a whole run that has gone by."""
         inputs = np.empty((len(features), len(self.centre) + 2), features.dtype)
-        inputs[:, :-2] = np.arcsinh((features - self.centre) / self.scale) / self.spread
+        x = ((features - self.centre) / self.scale).astype(np.float32)
+        tamed = np.copysign(np.log(np.abs(x) + np.sqrt(x * x + 1)), x)  # a quicker `arcsinh`
+        inputs[:, :-2] = tamed / self.spread
         inputs[:, -2:] = 4 * time - 2, 4 * time**0.5 - 2.5  # each with about unit spread
         return inputs
 
@@ -148,11 +150,12 @@ class Members(Generic[Array]):
     w3: Array  # width x classes
     b3: Array
 
-    def logits(self, inputs: Array, facts: Array | float) -> Array:
+    def logits(self, inputs: Array, facts: Array | None) -> Array:
         """Members x runs x classes. `facts` is members x runs x width, already `faded`."""
         hidden = inputs @ self.w1
         hidden += self.b1
-        hidden += facts
+        if facts is not None:
+            hidden += facts
         hidden = relu(hidden)
         added = hidden @ self.w2
         added += self.b2

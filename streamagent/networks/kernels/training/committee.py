@@ -1,6 +1,6 @@
 """Trains the summary networks by gradient steps, all members in one product."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,8 +10,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
 from streamagent.config import Task
-from streamagent.learning.arrays import Numbers
+from streamagent.learning.arrays import Numbers, take
 from streamagent.learning.batch import Batch
+from streamagent.learning.descent import AdamW
+from streamagent.learning.kept import Kept
 from streamagent.messages import Facts
 from streamagent.networks import Weights
 from streamagent.networks.kernels.signals import Scales
@@ -24,7 +26,7 @@ LEARNING_RATE, DECAY, NOISE = 0.01, 0.1, 0.03
 BALANCE = 0.3  # a class is drawn more often by this power of how rare it is
 DROPPED = 0.3  # the share of facts that training hides, so that the curve alone works too
 WARM_UP = 10  # updates; a new optimiser's first steps would otherwise undo what was carried over
-SAMPLE = 5_000  # rows that the features are standardised by, which bounds the medians' time
+SAMPLE = 300  # runs that the features are standardised by, which bounds the medians' time
 MOST_WORDS = 5_000  # a fact with more values than this is an id, which teaches nothing
 
 
@@ -37,6 +39,16 @@ class Cases(NamedTuple):
     labels: Tensor
     folds: Tensor  # the member that never learns from the run
     seen: Tensor  # runs x points; where the run is judged
+
+    def less_told(self, random: torch.Generator) -> "Cases":
+        """With a share of the facts hidden."""
+        kept = torch.rand(*self.shares.shape[:2], 1, generator=random) > DROPPED
+        return self._replace(shares=self.shares * kept.to(self.shares.device))
+
+
+def _features(values: Tensor, scales: Scales[Tensor], points: Sequence[int]) -> Iterator[Numbers]:
+    levels = scales.levels_of(scales.signals(values)).cpu().numpy()
+    return (summarise(levels[:step], points[-1]) for step in points)
 
 
 class Committee:
@@ -55,22 +67,27 @@ class Committee:
         self.members = Members(*(t.to(device).requires_grad_() for t in (embedding, *layers)))
         self.trained = False
 
-    def cases(self, batch: Batch, scales: Scales[Tensor], *, rescale: bool = False) -> Cases:
-        """To `rescale` is to standardise the features by this batch from now on."""
-        levels = scales.levels_of(scales.signals(batch.values)).cpu().numpy()
-        features = [summarise(levels[:step], batch.points[-1]) for step in batch.points]
-        seen, facts = batch.judged(), [example.facts for example in batch.examples]
-        if rescale:
-            self._rescale(np.stack(features, 1)[seen.cpu().numpy()])
+    def cases(self, batch: Batch, scales: Scales[Tensor], kept: Kept) -> Cases:
+        facts = [example.facts for example in batch.examples]
         self._meet(facts)
-        times = (step / batch.points[-1] for step in batch.points)
-        inputs = np.stack([*map(self.inputs.curve, features, times)], 1, dtype=np.float32)
-        columns = inputs, *self.inputs.facts(self.task.facts, facts)
-        curves, rows, shares = (torch.as_tensor(c, device=self.device) for c in columns)
-        return Cases(curves, rows, shares, batch.labels, batch.units % MEMBERS, seen)
+        inputs = kept.rows(batch.examples, lambda new: self._curves(batch, scales, new))
+        rows, shares = (
+            torch.as_tensor(column, device=self.device)
+            for column in self.inputs.facts(self.task.facts, facts)
+        )
+        return Cases(inputs, rows, shares, batch.labels, batch.units % MEMBERS, batch.judged())
 
-    def _rescale(self, features: Numbers) -> None:
-        sample = features[:: -(-len(features) // SAMPLE)]
+    def _curves(self, batch: Batch, scales: Scales[Tensor], rows: list[int]) -> Tensor:
+        inputs = np.empty((len(rows), len(batch.points), self.members.w1.shape[1]), np.float32)
+        for p, features in enumerate(_features(batch.values[rows], scales, batch.points)):
+            inputs[:, p] = self.inputs.curve(features, batch.points[p] / batch.points[-1])
+        return torch.as_tensor(inputs, device=self.device)
+
+    def rescale(self, batch: Batch, scales: Scales[Tensor]) -> None:
+        """Standardises the features by this batch from now on."""
+        some = slice(None, None, -(-len(batch.labels) // SAMPLE))
+        features = np.stack([*_features(batch.values[some], scales, batch.points)], 1)
+        sample = features[batch.judged()[some].cpu().numpy()]
         centre = np.median(sample, 0)
         scale = np.median(np.abs(sample - centre), 0) + sample.std(0) + 1e-6
         spread = np.arcsinh((sample - centre) / scale).std(0) + 1e-3
@@ -102,38 +119,39 @@ class Committee:
         noise = NOISE * torch.randn(2 * DRAWS, cases.inputs.shape[2], generator=random)
         kept = torch.rand(updates, DRAWS, len(self.task.facts), 1, generator=random) > DROPPED
         noise, kept = noise.to(self.device), kept.to(self.device)
-        optimiser = torch.optim.AdamW(vars(self.members).values(), weight_decay=DECAY, fused=True)
-        for update in range(updates):
-            warm_up = (update + 1) / WARM_UP
-            optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(warm_up, 1 - update / updates)
-            runs, points = run[:, update], point[:, update]
-            facts = self._embed(cases.rows[runs], cases.shares[runs] * kept[update])
-            inputs = cases.inputs[runs, points] + noise[update % DRAWS :][:DRAWS]
-            logits = self.members.logits(inputs, faded(facts, times[points, None])) + offsets
-            optimiser.zero_grad()
-            cross_entropy(logits.flatten(0, 1), cases.labels[runs].flatten()).backward()
-            optimiser.step()
+        every, places = cases.inputs.flatten(0, 1), run * len(times) + point
+        optimiser = AdamW(vars(self.members).values(), DECAY)
+        for update, labels in enumerate(cases.labels[run]):
+            inputs = take(every, places[update]).add_(noise[update % DRAWS :][:DRAWS])
+            facts = None
+            if self.task.facts:
+                rows, shares = cases.rows[run[update]], cases.shares[run[update]] * kept[update]
+                facts = faded(self._embed(rows, shares), times[point[update], None])
+            logits = self.members.logits(inputs, facts) + offsets
+            rate = LEARNING_RATE * min((update + 1) / WARM_UP, 1 - update / updates)
+            optimiser.step(cross_entropy(logits.mT, labels), rate)
         self.trained = True
 
     def _draw(self, cases: Cases, updates: int, random: torch.Generator) -> list[Tensor]:
-        """Runs and points as members x updates x draws, and the log of each class's share."""
+        """Runs and points as updates x members x draws, and the log of each class's share."""
         labels, seen = cases.labels.cpu(), cases.seen.cpu()
         counts = labels.bincount(minlength=len(self.task.classes)).clamp_min(1e-3)
         own = cases.folds.cpu() != torch.arange(MEMBERS)[:, None]
         own |= ~own.any(1, True)  # with a single plate, a member has nothing else
-        chances = own * counts[labels] ** -BALANCE
-        run = torch.multinomial(chances, updates * DRAWS, True, generator=random)
+        chances = (own * counts[labels].double() ** -BALANCE).cumsum(1)
+        which, when = torch.rand(2, MEMBERS, updates * DRAWS, generator=random, dtype=torch.float64)
+        run = torch.searchsorted(chances, which * chances[:, -1:], right=True)
         in_order = (~seen).long().argsort(dim=1, stable=True)
-        point = in_order[run, (torch.rand(run.shape, generator=random) * seen.sum(1)[run]).long()]
+        point = in_order[run, (when * seen.sum(1)[run]).long()]
+        drawn = (x.view(MEMBERS, -1, DRAWS).transpose(0, 1).contiguous() for x in (run, point))
         odds = (counts.log() * (1 - BALANCE)).log_softmax(0)
-        return [
-            t.to(self.device) for t in (*(x.view(MEMBERS, -1, DRAWS) for x in (run, point)), odds)
-        ]
+        return [tensor.to(self.device) for tensor in (*drawn, odds)]
 
     def _embed(self, rows: Tensor, shares: Tensor) -> Tensor:
         """Members x runs x width, from members x runs x facts x 2."""
-        member = torch.arange(MEMBERS, device=self.device)[:, None, None, None]
-        return torch.sum(self.members.embedding[member, rows] * shares[..., None], (2, 3))
+        table = self.members.embedding
+        first = table.shape[1] * torch.arange(MEMBERS, device=self.device)[:, None, None, None]
+        return torch.sum(take(table.flatten(0, 1), first + rows) * shares[..., None], (2, 3))
 
     @torch.no_grad()
     def held_out(self, cases: Cases, times: Tensor) -> Tensor:
@@ -143,7 +161,7 @@ class Committee:
         for fold in range(MEMBERS):
             own = cases.folds == fold
             member = Members(*(part[fold] for part in vars(self.members).values()))
-            facts = faded(embedded[fold, own, None], times[:, None])
+            facts = faded(embedded[fold, own, None], times[:, None]) if self.task.facts else None
             logits[own] = member.logits(cases.inputs[own], facts)
         return logits
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from streamagent.config import Config
 from streamagent.learning.batch import Batch
+from streamagent.learning.kept import Kept
 from streamagent.networks import Prefixes, Weights
 from streamagent.networks.kernels.network import Classifier
 from streamagent.networks.kernels.readout import as_score
@@ -48,29 +49,36 @@ class Front:
         batch = offsets.shifted(batch, self.offsets)
         if refit:
             batch = self._fit_readouts(batch, lambda: progress(0.7 / len(batch.points)))
+            self.committee.rescale(batch, self.scales)
+            self.curves = Kept()
         scores, units = self._scores(batch)
         batch = replace(batch, units=units)
 
-        cases = lessons = self.committee.cases(batch, self.scales, rescale=refit)
+        cases = lessons = self.committee.cases(batch, self.scales, self.curves)
         if older:
-            pairs = zip(
-                cases,
-                self.committee.cases(offsets.shifted(older, self.offsets), self.scales),
-                strict=True,
-            )
-            lessons = Cases(*map(torch.cat, pairs))
+            rest = self.committee.cases(offsets.shifted(older, self.offsets), self.scales, Kept())
+            lessons = Cases(*map(torch.cat, zip(cases, rest, strict=True)))
         times = scores.new_tensor(batch.points) / batch.points[-1]
         shares = batch.weights.new_zeros(batch.classes).index_add(0, batch.labels, batch.weights)
         news = len(runs) if refit else unmet
         updates = min(max(FEWEST_UPDATES, UPDATES_PER_RUN * news), MOST_UPDATES)
         self.committee.train(lessons, shares / shares.sum(), times, updates, random)
-        logits = self.committee.held_out(cases, times)
         progress(0.1)
 
-        scores = torch.cat([scores, as_score(logits)[:, :, None]], 2)
-        self.shares, self.bias = blending.fit(scores, batch)
-        held_out = blending.blend(scores, self.shares, self.bias)
-        return Reading(batch, torch.where(batch.ended()[..., None], held_out[:, -1:], held_out))
+        def with_members(cases: Cases) -> Tensor:
+            logits = self.committee.held_out(cases, times)
+            return torch.cat([scores, as_score(logits)[:, :, None]], 2)
+
+        def blended(table: Tensor) -> Tensor:
+            beliefs = blending.blend(table, self.shares, self.bias)
+            return torch.where(batch.ended()[..., None], beliefs[:, -1:], beliefs)
+
+        # A run may come without its facts, so the blend and the head must know that case too.
+        table = with_members(cases.less_told(random))
+        self.shares, self.bias = blending.fit(table, batch)
+        if not self.task.facts:
+            return Reading(batch, blended(table))
+        return Reading(batch, blended(with_members(cases)), blended(table))
 
     def _fit_readouts(self, batch: Batch, tick: Callable[[], None]) -> Batch:
         """Returns the batch with its unnamed replicates joined."""

@@ -48,7 +48,7 @@ class Head:
         self.values = Values(errors.cpu(), config.learning.seed).to(errors.device)
 
     def environment(self, reading: Reading, heed: float) -> ddqn.Environment:
-        batch, beliefs = reading
+        batch, beliefs = reading.batch, reading.seen if reading.lessons is None else reading.lessons
         self.values.heed.fill_(heed)
         time, delay = (torch.from_numpy(t).to(beliefs) for t in timing(self.reward, batch.points))
         answering = batch.answering(beliefs, self.values.errors)
@@ -83,6 +83,8 @@ class Head:
         return ddqn.learn(self.values, forward, environment, interactions, weights, settings, tick)
 
     def held_out(self, environment: ddqn.Environment, reading: Reading) -> tuple[Tensor, Tensor]:
+        if reading.lessons is not None:
+            environment = self.environment(reading._replace(lessons=None), float(self.values.heed))
         return reading.seen, self.q(environment)
 
     def classifiers(

@@ -19,6 +19,7 @@ from streamagent.networks.kernels.training.scales import fit_scales
 SHIFTED = 0.3  # of the runs; on QpcrHtCall's training file this cost nothing, and was enough
 BASELINE = 0.25  # a channel has one if its starts spread less than this share of all its values
 REACH = 3  # times the starts' spread; the guard notices larger offsets
+DRAWS = 4_096  # different offsets, of which a run's key picks one
 TRIED = 500  # runs on which the harm is measured
 HARM, SLACK = 1.05, 0.005  # how far offsets may raise the held-out squared error of whole runs
 
@@ -40,9 +41,10 @@ def shifted(batch: Batch, spreads: Tensor) -> Batch:
     """A run's offsets depend on the run alone, so they are the same in every round."""
     if not spreads.any():
         return batch
-    randoms = (np.random.default_rng(example.key) for example in batch.examples)
-    draws = np.array([(r.random() < SHIFTED) * r.normal(size=len(spreads)) for r in randoms])
-    return replace(batch, values=batch.values + (spreads.new_tensor(draws) * spreads)[..., None])
+    random = np.random.default_rng(0)
+    draws = random.normal(size=(DRAWS, len(spreads))) * (random.random((DRAWS, 1)) < SHIFTED)
+    own = draws[[example.key % DRAWS for example in batch.examples]]
+    return replace(batch, values=batch.values + (spreads.new_tensor(own) * spreads)[..., None])
 
 
 def _spread(values: Tensor) -> Tensor:
