@@ -21,10 +21,11 @@ from streamagent.networks.kernels.summary import Inputs, Members, faded, summari
 from streamagent.networks.trainable import take_over
 
 # Chosen on held-out plates of the training files. Wider or more members gained nothing.
-MEMBERS, WIDTH, DRAWS = 4, 64, 256
+MEMBERS, WIDTH, DRAWS = 4, 64, 128
 LEARNING_RATE, DECAY, NOISE = 0.01, 0.1, 0.03
 BALANCE = 0.3  # a class is drawn more often by this power of how rare it is
 DROPPED = 0.3  # the share of facts that training hides, so that the curve alone works too
+WRONG = 0.1  # the share of runs that it tells another's facts, so that the curve can overrule them
 WARM_UP = 10  # updates; a new optimiser's first steps would otherwise undo what was carried over
 SAMPLE = 300  # runs that the features are standardised by, which bounds the medians' time
 MOST_WORDS = 5_000  # a fact with more values than this is an id, which teaches nothing
@@ -40,10 +41,10 @@ class Cases(NamedTuple):
     folds: Tensor  # the member that never learns from the run
     seen: Tensor  # runs x points; where the run is judged
 
-    def less_told(self, random: torch.Generator) -> "Cases":
-        """With a share of the facts hidden."""
-        kept = torch.rand(*self.shares.shape[:2], 1, generator=random) > DROPPED
-        return self._replace(shares=self.shares * kept.to(self.shares.device))
+    def told(self, runs: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
+        """These runs' `rows` and `shares`, with some facts hidden."""
+        kept = torch.rand(*runs.shape, self.rows.shape[1], 1, generator=random) > DROPPED
+        return self.rows[runs], self.shares[runs] * kept.to(runs.device)
 
 
 def _features(values: Tensor, scales: Scales[Tensor], points: Sequence[int]) -> Iterator[Numbers]:
@@ -89,7 +90,7 @@ class Committee:
         features = np.stack([*_features(batch.values[some], scales, batch.points)], 1)
         sample = features[batch.judged()[some].cpu().numpy()]
         centre = np.median(sample, 0)
-        scale = np.median(np.abs(sample - centre), 0) + sample.std(0) + 1e-6
+        scale = np.median(np.abs(sample - centre), 0) + sample.std(0) / 3 + 1e-6
         spread = np.arcsinh((sample - centre) / scale).std(0) + 1e-3
         self.inputs = replace(self.inputs, centre=centre, scale=scale, spread=spread)
 
@@ -117,16 +118,17 @@ class Committee:
         run, point, odds = self._draw(cases, updates, random)
         offsets = odds - shares.clamp_min(1e-9).log()  # so that the logits are for the lab's shares
         noise = NOISE * torch.randn(2 * DRAWS, cases.inputs.shape[2], generator=random)
-        kept = torch.rand(updates, DRAWS, len(self.task.facts), 1, generator=random) > DROPPED
-        noise, kept = noise.to(self.device), kept.to(self.device)
+        wrong = (torch.rand(run.shape, generator=random) < WRONG).to(self.device)
+        rows, parts = cases.told(torch.where(wrong, run.roll(1, 2), run), random)
+        noise = noise.to(self.device)
         every, places = cases.inputs.flatten(0, 1), run * len(times) + point
         optimiser = AdamW(vars(self.members).values(), DECAY)
         for update, labels in enumerate(cases.labels[run]):
             inputs = take(every, places[update]).add_(noise[update % DRAWS :][:DRAWS])
             facts = None
             if self.task.facts:
-                rows, shares = cases.rows[run[update]], cases.shares[run[update]] * kept[update]
-                facts = faded(self._embed(rows, shares), times[point[update], None])
+                embedded = self._embed(rows[update], parts[update])
+                facts = faded(embedded, times[point[update], None])
             logits = self.members.logits(inputs, facts) + offsets
             rate = LEARNING_RATE * min((update + 1) / WARM_UP, 1 - update / updates)
             optimiser.step(cross_entropy(logits.mT, labels), rate)

@@ -74,7 +74,8 @@ class Front:
             return torch.where(batch.ended()[..., None], beliefs[:, -1:], beliefs)
 
         # A run may come without its facts, so the blend and the head must know that case too.
-        table = with_members(cases.less_told(random))
+        rows, parts = cases.told(torch.arange(len(scores), device=scores.device), random)
+        table = with_members(cases._replace(rows=rows, shares=parts))
         self.shares, self.bias = blending.fit(table, batch)
         if not self.task.facts:
             return Reading(batch, blended(table))

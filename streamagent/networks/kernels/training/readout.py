@@ -17,8 +17,8 @@ from streamagent.learning.batch import Batch
 from streamagent.networks.kernels.encoder import FAMILIES, FEATURES, Encoder
 from streamagent.networks.kernels.signals import segments
 from streamagent.networks.kernels.training import ridge
-from streamagent.networks.kernels.training.views import fit_views, reference_sketches
-from streamagent.networks.kernels.views import VIEWS, Views
+from streamagent.networks.kernels.training.views import fit_views, folded, reference_sketches
+from streamagent.networks.kernels.views import VIEWS, Views, on_grid
 
 GAUSSIAN_PENALTY = 0.01  # one serves every point, since the views' distances are scaled alike
 # A run that was cut off still teaches the read-outs, as it last stood, up to this many times its
@@ -28,8 +28,8 @@ CARRY = 1.4
 REFERENCES = 256  # runs that others are compared with; more gave no lower held-out error
 # Read-outs are for small data, and their time grows with the cube of the runs. Beyond `SMALL` the
 # summary networks take over: on later training plates, read-outs of a sample then did as well.
-SMALL, SAMPLE = 1_000, 500
-AT_ONCE = 500  # runs that are scored together, which bounds the memory
+SMALL, SAMPLE = 1_000, 250
+AT_ONCE = 250  # runs that are scored together, which bounds the memory
 # The best linear penalties change slowly, and choosing them is dear. So they are chosen on errors
 # that decay by this much a point, and with many runs only at every few points.
 ERROR_DECAY = 0.7
@@ -46,7 +46,7 @@ class Parts(NamedTuple):
     def scores(self, features: Tensor, segments: Tensor) -> Tensor:
         """Runs x parts x classes."""
         inputs = self.views.inputs(features, segments)
-        similarity = self.views.similarity(self.views.sketch(inputs))
+        similarity = self.views.similarity(on_grid(folded(self.views.fold, inputs)))
         seen = *inputs[:, :FEATURES].split(FAMILIES, 1), *similarity.unbind(1)
         scores = torch.stack(
             [own @ weights for own, weights in zip(seen, self.weights, strict=True)], 1

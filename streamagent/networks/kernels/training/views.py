@@ -39,12 +39,17 @@ def fit_views(
     views = Views(mean, gain * signs.to(gain), fade[FEATURES:], fold, raw.new_empty(0))
 
     inputs = views.inputs(features, segments)
-    folded = fold @ inputs.unflatten(1, (-1, SKETCH))
-    spread = folded.var(0, correction=0).sum(1, True)
+    unscaled = folded(fold, inputs)
+    spread = unscaled.var(0, correction=0).sum(1, True)
     zoom = (2 * spread + 1e-14).rsqrt() * GRID  # the mean squared distance becomes 1
-    views, sketch = replace(views, fold=fold * zoom), on_grid(folded * zoom)
+    views, sketch = replace(views, fold=fold * zoom), on_grid(unscaled * zoom)
     views = views.with_references(sketch[chosen, :, :SKETCH].permute(1, 2, 0))
     return views, inputs, views.similarity(sketch)
+
+
+def folded(fold: Tensor, inputs: Tensor) -> Tensor:
+    """The product of `Views.sketch`, in the shape that is quick in torch."""
+    return fold @ inputs.unflatten(1, (-1, SKETCH))
 
 
 def reference_sketches(views: Views[Tensor]) -> Tensor:
