@@ -29,7 +29,7 @@ from streamagent.runs.example import Example
 from streamagent.service.decider.ledger import Ledger
 from tests.broker import Broker
 from tests.faults.cluster import learner_pid
-from tests.support import Lab, Service, eventually
+from tests.support import Lab, Service, eventually, megabytes
 
 SHORT = 4  # steps, taken from across a simulated run
 RETENTION_SECONDS = 60
@@ -42,11 +42,6 @@ log.cleaner.backoff.ms=2000
 log.segment.delete.delay.ms=0
 log.index.size.max.bytes=262144
 """
-
-
-def megabytes(pid: int | None, field: str = "VmRSS") -> int:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return round(int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6)
 
 
 def disk(folder: Path, pattern: str) -> float:

@@ -15,7 +15,7 @@ from streamagent.formats.records import RunRecord, pack, shape_of
 from streamagent.formats.topics import Outgoing, Topic
 from streamagent.messages import Decision, Label, Reason
 from streamagent.offline.simulate import TASK
-from tests.support import COLD, Lab, eventually
+from tests.support import COLD, Lab, eventually, megabytes
 
 
 def messages(count):
@@ -48,9 +48,8 @@ def measure(lab, count):
     building = time.monotonic() - started
     totals = seconds(lambda: service.get("/overview.json"), 1)
     search = seconds(lambda: service.get("/runs.json?find=e-0/w1"))
-    peak = Path(f"/proc/{service.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-    megabytes = int(peak) / 1e3, path_of(lab.config()).stat().st_size / 1e6
-    return seconds(report), bare, search, totals, building, *megabytes
+    sizes = megabytes(service.process.pid, "VmHWM"), path_of(lab.config()).stat().st_size / 1e6
+    return seconds(report), bare, search, totals, building, *sizes
 
 
 if __name__ == "__main__":

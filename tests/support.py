@@ -41,6 +41,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def megabytes(pid, field="VmRSS"):
+    """A process's memory now or, with VmHWM, at its peak."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return round(int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6)
+
+
 def eventually(condition, what, seconds=240):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -1,10 +1,8 @@
 """Model versions and the audit trail, on a running service."""
 
 import json
-import re
 from contextlib import closing
 from dataclasses import asdict, replace
-from pathlib import Path
 
 from streamagent.bus.connect import connect
 from streamagent.bus.feed import interleave
@@ -20,7 +18,7 @@ from streamagent.messages import Label
 from streamagent.offline.recompute import verify
 from streamagent.offline.simulate import TASK
 from tests.streams import follow, measurements
-from tests.support import COLD, eventually
+from tests.support import COLD, eventually, megabytes
 
 
 def test_a_persons_rollback_sticks_until_it_is_released():
@@ -139,10 +137,6 @@ def test_shadow_mode_reports_what_it_would_have_done(embedded, model_path, runs)
 
 
 def test_a_deciders_memory_does_not_grow_with_each_new_model(kafka, model, model_path):
-    def megabytes():
-        status = Path(f"/proc/{service.process.pid}/status").read_text()
-        return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1024
-
     service = kafka.start("--role", "decider", settings={"model.initial": str(model_path)})
     held = []
     with closing(connect(kafka.config())) as bus, closing(Registry(bus)) as registry:
@@ -151,5 +145,5 @@ def test_a_deciders_memory_does_not_grow_with_each_new_model(kafka, model, model
             parts = registry.publication(data, Published(0, version, 10, True, None, None), 5)
             kafka.send([*parts, event_message(Promoted(0, version, by_person=False))])
             eventually(lambda v=version: service.metric("model_version") == v, "the new model")
-            held.append(megabytes())
+            held.append(megabytes(service.process.pid))
     assert held[-1] - held[2] < 3 * len(data) / 2**20

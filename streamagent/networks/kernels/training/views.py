@@ -49,7 +49,7 @@ def fit_views(
 
 def folded(fold: Tensor, inputs: Tensor) -> Tensor:
     """The product of `Views.sketch`, in the shape that is quick in torch."""
-    return fold @ inputs.unflatten(1, (-1, SKETCH))
+    return fold @ inputs.reshape(len(inputs), -1, SKETCH)
 
 
 def reference_sketches(views: Views[Tensor]) -> Tensor:
