@@ -70,13 +70,16 @@ def sample(batch: Batch) -> list[int]:
         return list(range(len(batch.labels)))
     order = _in_turns(one_hot(2 * batch.labels + batch.complete).float()).tolist()
     units, labels = batch.units.tolist(), batch.labels.tolist()
-    sizes, chosen, size = Counter(units), set(), 0
-    homes: dict[int, set[int]] = defaultdict(set)  # a class needs two, as each is held out in turn
+    holds: dict[int, Counter[int]] = defaultdict(Counter)
+    for unit, label in zip(units, labels, strict=True):
+        holds[unit][label] += 1
+    chosen, size = set(), 0
+    homes: Counter[int] = Counter()  # a class needs two, as each is held out in turn
     for run in order:
-        if size < SAMPLE or len(homes[labels[run]]) < 2:
-            size += sizes[units[run]] * (units[run] not in chosen)
+        if units[run] not in chosen and (size < SAMPLE or homes[labels[run]] < 2):
             chosen.add(units[run])
-            homes[labels[run]].add(units[run])
+            size += holds[units[run]].total()
+            homes.update(holds[units[run]].keys())
     return [run for run, unit in enumerate(units) if unit in chosen]
 
 
