@@ -121,12 +121,14 @@ class Encoder(Generic[Array]):
 
     def _write_terms(self, terms: Array, outputs: Array) -> None:
         """`terms` is runs x steps x terms x kernels."""
-        shape, banks = outputs.shape, outputs.reshape(len(outputs), -1, BANK_KERNELS, BANKS)
+        xp, banks = library(outputs), outputs.reshape(len(outputs), -1, BANK_KERNELS, BANKS)
+        by_bank = terms.reshape(*terms.shape[:3], BANK_KERNELS, BANKS)
+        winning = xp.greater(banks, largest(banks, 2) - TIE, out=by_bank[:, :, Term.WINNING])
+        winning *= banks
+        xp.less(banks, smallest(banks, 2) + TIE, out=by_bank[:, :, Term.LOSING])
+        xp.greater(outputs[:, :, None], self.thresholds, out=terms[:, :, Term.ABOVE])
         distance = abs(outputs - self.thresholds[0])
-        terms[:, :, Term.WINNING] = (banks * (banks > largest(banks, 2) - TIE)).reshape(shape)
         terms[:, :, Term.DISTANCE] = terms[:, :, Term.DISTANCE_AGAIN] = distance
-        terms[:, :, Term.LOSING] = (banks < smallest(banks, 2) + TIE).reshape(shape)
-        terms[:, :, Term.ABOVE] = outputs[:, :, None] > self.thresholds
         terms[:, :, Term.OUTPUT] = outputs
 
 

@@ -56,8 +56,12 @@ class Layers(Generic[Array]):
         """`errors` is the cost of each true class x decided class."""
         xp, cues = library(observations), observations[..., Place.CUES]
         beliefs = observations[..., Place.LOG_PROBABILITIES]
-        hidden = silu(cues @ self.w1 + CLASS_GAIN * xp.exp(beliefs) @ self.by_class + self.b1)
-        outputs = xp.tanh(silu(hidden @ self.w2 + self.b2) @ self.w3 + self.b3) / 2  # within ±1/2
+        hidden = cues @ self.w1
+        hidden += CLASS_GAIN * xp.exp(beliefs) @ self.by_class
+        hidden += self.b1
+        hidden = silu(hidden) @ self.w2
+        hidden += self.b2
+        outputs = xp.tanh(silu(hidden) @ self.w3 + self.b3) / 2  # within ±1/2
         sharpness = 1 + outputs[..., :1]
         risk_left = MOST_RISK_LEFT / 2 + MOST_RISK_LEFT * outputs[..., 1:]
         risks = xp.exp(log_softmax(beliefs * sharpness)) @ errors

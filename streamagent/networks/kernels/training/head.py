@@ -15,6 +15,7 @@ from streamagent.networks.kernels.network import timing
 from streamagent.networks.trainable import Progress, Reading, take_over
 
 HIDDEN = 32  # units in a layer; few, since it learns only two smooth functions of a few cues
+AT_ONCE = 256  # runs whose hidden layers fit in a CPU's cache
 
 
 class Values(nn.Module):
@@ -37,7 +38,9 @@ class Values(nn.Module):
 
     def forward(self, observations: Tensor) -> Tensor:
         layers: Layers[Tensor] = Layers(*self.layers)
-        return layers.q(observations, self.errors)
+        if torch.is_grad_enabled() or not observations.is_cpu:
+            return layers.q(observations, self.errors)
+        return torch.cat([layers.q(some, self.errors) for some in observations.split(AT_ONCE)])
 
 
 class Head:
