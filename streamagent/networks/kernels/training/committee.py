@@ -21,7 +21,7 @@ from streamagent.networks.kernels.summary import Inputs, Members, faded, summari
 from streamagent.networks.trainable import take_over
 
 # Chosen on held-out plates of the training files. Wider or more members gained nothing.
-MEMBERS, WIDTH, DRAWS = 4, 64, 128
+MEMBERS, WIDTH, DRAWS = 4, 64, 256
 LEARNING_RATE, DECAY, NOISE = 0.01, 0.1, 0.03
 BALANCE = 0.3  # a class is drawn more often by this power of how rare it is
 DROPPED = 0.3  # the share of facts that training hides, so that the curve alone works too

@@ -25,7 +25,7 @@ from streamagent.networks.trainable import Progress, Reading
 REFIT = 4_000
 # The summary networks' work follows what is new. The least lets a few runs be learned at all, and
 # the most bounds a round's time.
-UPDATES_PER_RUN, FEWEST_UPDATES, MOST_UPDATES = 1, 150, 2_000
+RUNS_PER_UPDATE, FEWEST_UPDATES, MOST_UPDATES = 4, 100, 2_000
 
 
 class Front:
@@ -61,7 +61,7 @@ class Front:
         times = scores.new_tensor(batch.points) / batch.points[-1]
         shares = batch.weights.new_zeros(batch.classes).index_add(0, batch.labels, batch.weights)
         news = len(runs) if refit else unmet
-        updates = min(max(FEWEST_UPDATES, UPDATES_PER_RUN * news), MOST_UPDATES)
+        updates = min(max(FEWEST_UPDATES, news // RUNS_PER_UPDATE), MOST_UPDATES)
         self.committee.train(lessons, shares / shares.sum(), times, updates, random)
         progress(0.1)
 
