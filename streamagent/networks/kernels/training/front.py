@@ -25,7 +25,7 @@ from streamagent.networks.trainable import Progress, Reading
 REFIT = 4_000
 # The summary networks' work follows what is new. The least lets a few runs be learned at all, and
 # the most bounds a round's time.
-RUNS_PER_UPDATE, FEWEST_UPDATES, MOST_UPDATES = 4, 100, 2_000
+RUNS_PER_UPDATE, FEWEST_UPDATES, MOST_UPDATES = 2, 100, 2_000
 
 
 class Front:
