@@ -3,12 +3,15 @@
 import multiprocessing
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from itertools import count, islice
 
 import msgspec
 import numpy as np
 
+from benchmarks.idle import cpu_seconds
 from benchmarks.rig import rig, staggered
 from streamagent.bus import ReassignedError
 from streamagent.bus.connect import connect
@@ -19,10 +22,12 @@ from streamagent.formats.codec import label_message
 from streamagent.formats.topics import Outgoing, Topic
 from streamagent.messages import Label
 from streamagent.offline.simulate import TASK, simulated_runs
-from tests.support import Lab, eventually
+from streamagent.runs.example import Example
+from tests.faults.cluster import learner_pid
+from tests.support import Lab, Service, eventually
 
 RATE, TICK = 1_000, 0.005
-RUNS, WELLS, WARM_UP = 5_050, 100, 50
+TURNS, RUNS, WELLS, WARM_UP = 5, 1_050, 100, 50  # runs in a turn, of which the first do not count
 
 
 def echo(
@@ -35,14 +40,18 @@ def echo(
     while True:
         with suppress(ReassignedError):
             read = ((record, msgspec.json.decode(record.value)) for record in claim.poll(0.25))
-            due = [r for r, message in read if deciding[message["run_id"]] == message["step"]]
+            due = [
+                r
+                for r, message in read
+                if deciding[message["run_id"].partition("-")[2]] == message["step"]
+            ]
             if due:
                 claim.commit(
                     [Outgoing(Topic.DECISIONS, r.key, r.value) for r in due], checkpoint=True
                 )
 
 
-def measure(name: str, lab: Lab, messages: list[tuple[str, int, Outgoing]]) -> float:
+def measure(lab: Lab, messages: list[tuple[str, int, Outgoing]]) -> list[float]:
     sent, latencies, runs = {}, {}, len({run_id for run_id, _, _ in messages})
     wanted = (message for message in messages if message[0] not in latencies)  # until it is decided
     with closing(connect(lab.config())) as bus:
@@ -67,58 +76,67 @@ def measure(name: str, lab: Lab, messages: list[tuple[str, int, Outgoing]]) -> f
                     run_id, step = decision["run_id"], decision["step"]
                     latencies[run_id] = time.perf_counter() - sent[run_id, step]
             sender.join()
-    median, p99 = np.quantile([*latencies.values()][WARM_UP:], [0.5, 0.99]) * 1_000
+    return [*latencies.values()][WARM_UP:]
+
+
+def show(name: str, latencies: list[float]) -> float:
+    median, p99 = np.quantile(latencies, [0.5, 0.99]) * 1_000
     print(f"{name:30}median {median:6.1f} ms   p99 {p99:6.1f} ms", flush=True)
     return float(p99)
 
 
+@contextmanager
+def training(lab: Lab, service: Service, runs: list[Example]) -> Iterator[None]:
+    """Labels come as fast as the learner takes them. Afterwards it has finished its work."""
+    done = threading.Event()
+
+    def relabel() -> None:
+        with closing(connect(lab.config())) as bus, closing(bus.writer()) as writer:
+            while not done.is_set():
+                group = str(time.time())  # a change that costs no quality
+                labels = (Label(r.run_id, str(r.label), group + r.run_id) for r in runs)
+                writer.write([label_message(label) for label in labels])
+                done.wait(1)
+
+    threading.Thread(target=relabel).start()
+    yield
+    done.set()
+    while True:
+        before = cpu_seconds(learner_pid(service))
+        time.sleep(2)
+        if cpu_seconds(learner_pid(service)) - before < 0.4:
+            return
+
+
 def main() -> None:
     runs, steps = staggered(RUNS, WELLS)
-    with rig() as on:
+
+    def turn(name: str) -> list[tuple[str, int, Outgoing]]:
+        renamed = ((replace(run, run_id=f"{name}-{run.run_id}"), step) for run, step in steps)
+        return [(r.run_id, step, measurement_at(r, step, TASK.channels)) for r, step in renamed]
+
+    with rig() as on, on.lab({}) as bare, on.lab({}) as lab:
         deciding = {d.run_id: d.step for d in decide_all(Config(task=TASK), on.model, runs)}
-        messages = [
-            (run.run_id, step, measurement_at(run, step, TASK.channels)) for run, step in steps
-        ]
-        few = [message for message in messages if int(message[0][1:]) < 300]
-        for name, sent in ("echo, to warm the broker up", few), ("transactional echo", messages):
-            with on.lab({}) as lab:
-                context = multiprocessing.get_context("spawn")
-                ready = context.Event()
-                process = context.Process(target=echo, args=(lab.config(), deciding, ready))
-                process.start()
-                ready.wait()
-                floor = measure(name, lab, sent)
-                process.kill()
+        context = multiprocessing.get_context("spawn")
+        ready = context.Event()
+        context.Process(target=echo, args=(bare.config(), deciding, ready), daemon=True).start()
+        ready.wait()
+        service, extra = lab.start(), list(islice(simulated_runs(2), 100))
+        lab.send(interleave(extra, TASK.channels, labels=True))
+        measure(bare, turn("warm"))
+        eventually(lambda: service.metric("learning_rounds_total"), "the first round")
 
-        with on.lab({}) as lab:
-            service = lab.start()
-            eventually(lambda: service.metric("learner_up"), "the learner")
-            idle = measure("streamagent, learner idle", lab, messages)
-
-        # Labels come as fast as the learner takes them, so that it never stops training.
-        with on.lab({}) as lab:
-            service = lab.start()
-            eventually(lambda: service.metric("learner_up"), "the learner")
-            extra = list(islice(simulated_runs(2), 100))
-            lab.send(interleave(extra, TASK.channels, labels=True))
-            lab.decisions(len(extra))
-            done = threading.Event()
-
-            def relabel() -> None:
-                with closing(connect(lab.config())) as bus, closing(bus.writer()) as writer:
-                    while not done.wait(1):
-                        group = str(time.time())  # a change that costs no quality
-                        labels = (Label(r.run_id, str(r.label), group + r.run_id) for r in extra)
-                        writer.write([label_message(label) for label in labels])
-
-            threading.Thread(target=relabel).start()
-            training = measure("streamagent, learner training", lab, messages)
-            done.set()
-            rounds = service.metric("learning_rounds_total")
-    print(
-        f"p99: {idle / floor:.2f} times the echo's, and {training / idle:.2f} times that again in"
-    )
-    print(f"training, during which {rounds:.0f} models were published")
+        echoed, idle, busy = [], [], []
+        for i in range(TURNS):  # so that a slow spell of the machine meets them all
+            echoed += measure(bare, turn(f"echo{i}"))
+            idle += measure(lab, turn(f"idle{i}"))
+            messages = turn(f"busy{i}")
+            with training(lab, service, extra):
+                busy += measure(lab, messages)
+        rounds = service.metric("learning_rounds_total") - 1
+    show("transactional echo", echoed)
+    calm, worst = show("learner idle", idle), show("learner training", busy)
+    print(f"Training, with {rounds:.0f} new models, makes the p99 {worst / calm:.2f} times as long")
 
 
 if __name__ == "__main__":
