@@ -48,13 +48,14 @@ class Agent:
         self, config: Config, model: Model | None, *, recovering: bool = False, paused: bool = False
     ) -> None:
         """Open runs meet new settings or a new model at their next decision point."""
+        alike = model and self.model and model.encoding == self.model.encoding
         changed, self.config, self.model = model is not self.model, config, model
         self._control_fraction = config.policy.control_fraction * (DRIFT_BOOST if recovering else 1)
         self._judge = model and Judge(config, model, paused=paused)
         self._together = model is not None and config.policy.stop_plates
         for episode in self.episodes.values():
             if changed and episode.decision is None:
-                episode.state = None
+                episode.state = episode.state if alike else None
                 if episode not in self._due and episode.run.length < episode.due:
                     episode.looked = episode.run.length
             if episode.decision is None and (changed or episode.run.plate):

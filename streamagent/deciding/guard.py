@@ -83,7 +83,7 @@ class Guard:
         return cls(np.array(points), used, shortest, *np.where(np.isnan(table), unbounded, table))
 
     @cached_property
-    def _steady(self) -> NDArray[np.bool_]:
+    def steady(self) -> NDArray[np.bool_]:
         """The channels that have a reading at every step, as a rule."""
         return np.where(self.used, self.missing[-1] < SPARSE, False)
 
@@ -94,7 +94,7 @@ class Guard:
         absent = np.isnan(values)
         if (
             absent.any()
-            and (gaps := (absent[..., :-1] > absent[..., 1:]).any(2) & self._steady).any()
+            and (gaps := (absent[..., :-1] > absent[..., 1:]).any(2) & self.steady).any()
         ):
             values = values.copy()
             values[gaps] = interpolated(values[gaps])
@@ -103,13 +103,13 @@ class Guard:
     def unread(self, values: Floats) -> NDArray[np.bool_]:
         """The runs whose latest step lacks a reading. Later ones will change what `mend` gives."""
         edge = values[..., -1:] if values.shape[2] > 2 else values  # a first reading needs two more
-        return np.array((np.isnan(edge).any(2) & self._steady).any(1), bool)
+        return np.array((np.isnan(edge).any(2) & self.steady).any(1), bool)
 
     def gaps(self, point: int, values: Floats) -> NDArray[np.bool_]:
         """The runs that lack too much, at a decision point, for an early answer."""
         steps, absent = values.shape[2], np.isnan(values)
         spare = min(max(FILLED, FILLED_SHARE * steps), MOST_FILLED * steps)
-        lacking = (absent.sum(2) > self.missing[point] * steps + spare) & self._steady
+        lacking = (absent.sum(2) > self.missing[point] * steps + spare) & self.steady
         doubtful = lacking.any(1) | absent[..., -1].all(1) | self.paused(values)
         return np.where(self.unread(values), True, doubtful)
 
@@ -120,7 +120,7 @@ class Guard:
         """
         empty = np.array(np.isnan(values).all(1), bool)
         found = empty[:, :-2] & empty[:, 1:-1] & ~empty[:, 2:]
-        return np.array(found.any(1) & self._steady.any(), bool)
+        return np.array(found.any(1) & self.steady.any(), bool)
 
     def cut_short(self, values: Floats) -> NDArray[np.bool_]:
         """Of runs that have ended, those whose readings end too soon to be a whole run's."""

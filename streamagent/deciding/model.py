@@ -1,5 +1,6 @@
 """A trained Q-network, with the task and the costs that it was trained for."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -64,6 +65,14 @@ class Model:
             return 0
         later = {self.since, *(self.evidence.keys.tolist() if self.evidence else ())}
         return next((place for place, key in enumerate(keys) if key in later), 0)
+
+    @cached_property
+    def encoding(self) -> bytes:
+        """A model with the same one can go on from this one's states."""
+        names = sorted(name for name in self.weights if name.startswith(self.network.BEHIND_STATE))
+        parts = np.array(self.points), self.guard.used, self.guard.steady
+        arrays = *parts, *(self.weights[name] for name in names)
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
 
     def look(self, point: int, runs: Prefixes, states: State | None = None) -> Look:
         """Judges runs at `points[point]`. See `Network.look` for `states`."""

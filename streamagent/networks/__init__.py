@@ -6,7 +6,7 @@
 
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,8 @@ class Prefixes(NamedTuple):
 
 
 class Network(Protocol):
+    BEHIND_STATE: ClassVar[tuple[str, ...]]  # how the names of the weights that make a state begin
+
     def __init__(self, weights: Weights, task: Task, reward: Reward, points: tuple[int, ...]): ...
 
     def look(

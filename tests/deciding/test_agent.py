@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamagent.config import Policy, Stream
+from streamagent.config import Learning, ModelSettings, Policy, Stream
 from streamagent.deciding.agent import Agent
 from streamagent.deciding.recorded import decide_all
 from streamagent.errors import InputError
 from streamagent.messages import Measurement, Placing, Reason
 from streamagent.networks import Prefixes
+from streamagent.online.learner import Learner
 from tests.streams import follow, lifted, measurements
 
 
@@ -75,6 +76,24 @@ def test_swapping_in_the_same_model_changes_nothing(config, model, runs):
     decisions = follow(agent, stream[:9])
     agent.use(config, replace(model))
     assert decisions + follow(agent, stream[9:]) == decide_all(config, model, runs[1:2])
+
+
+@pytest.mark.parametrize(("new_runs", "kept"), [(1, True), (40, False)])
+def test_open_runs_are_read_again_only_if_the_new_model_reads_them_otherwise(
+    config, runs, new_runs, kept
+):
+    config = replace(config, policy=Policy(min_step=77), learning=Learning(updates=20))
+    config = replace(config, model=ModelSettings(decision_points=8))
+    learner = Learner(config)
+    old = learner.fit(runs[:100])
+    for run in runs[100 : 100 + new_runs]:
+        learner.remember(run)
+    new = learner.learn()
+    agent, stream = Agent(config, old), measurements(runs[-1])
+    follow(agent, stream[:30])
+    agent.use(config, new)
+    assert (agent.episodes[runs[-1].run_id].state is not None) == kept
+    assert follow(agent, stream[30:]) == decide_all(config, new, runs[-1:])
 
 
 def test_control_runs_get_the_same_decision_but_are_not_stopped(config, model, runs):

@@ -170,6 +170,8 @@ class Committee(nn.Module):
 class Network:
     """For serving. In double precision, so that how runs are batched cannot tip a decision."""
 
+    BEHIND_STATE = ("",)
+
     def __init__(self, weights: Weights, task: Task, reward: Reward, points: tuple[int, ...]):
         tensors = {name: torch.tensor(array) for name, array in weights.items()}
         self.scaling = Scaling(tensors["centre"].double(), tensors["scale"].double())

@@ -77,6 +77,8 @@ class Classifier:
 
 
 class Network:
+    BEHIND_STATE = "scales.", "encoder."
+
     def __init__(self, weights: Weights, task: Task, reward: Reward, points: tuple[int, ...]):
         self.classifier = Classifier(weights, task, points)
         time, delay = timing(reward, points)
