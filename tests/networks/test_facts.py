@@ -41,3 +41,10 @@ def test_a_fact_brings_answers_forward_and_an_unknown_one_leaves_the_curve(kind)
     assert outcomes(known(test, lambda up, random: tell(not up, random)), whole) == outcomes(
         test, whole
     )
+
+
+def test_a_curve_overrules_a_wrong_fact_half_way_through_the_run():
+    tell, _ = KINDS["text"]
+    model = Learner(WITH_FACTS).fit(known(curves(300, 0), tell))
+    misled = model.judge(known(curves(300, 1), lambda up, random: tell(not up, random)))
+    assert (misled.answers[:, model.points.index(18)] == misled.labels).mean() > 0.75
