@@ -16,7 +16,7 @@ from streamagent.networks.kernels.training import readout
 from streamagent.networks.kernels.training.encoder import fit_encoder
 from streamagent.networks.kernels.training.scales import fit_scales
 
-SHIFTED = 0.3  # of the runs; on QpcrHtCall's training file this cost nothing, and was enough
+SHIFTED = 0.5  # of the runs; with fewer, an offset in simulated runs brought more wrong answers
 BASELINE = 0.25  # a channel has one if its starts spread less than this share of all its values
 REACH = 3  # times the starts' spread; the guard notices larger offsets
 DRAWS = 4_096  # different offsets, of which a run's key picks one
