@@ -147,7 +147,8 @@ def test_max_errors_holds_at_any_step_and_leaves_doubtful_runs_open():
         pairs = zip(test, decide_all(config, model, test), strict=True)
         return np.mean([d.label == "negative" for run, d in pairs if run.label == "positive"])
 
-    assert missed(strict) < 0.045 < 0.07 < missed(CONFIG)
+    # The limit is on the mean over training sets. With 290 positives, 2 standard errors are 0.023.
+    assert missed(strict) < 0.053 < 0.07 < missed(CONFIG)
     decisions = decide_all(strict, model, test)
     left_open = [d for d in decisions if d.reason == "indeterminate"]
     assert left_open and all((d.label, d.step, d.stop) == (None, 35, False) for d in left_open)
