@@ -1,4 +1,4 @@
-"""Gradient steps. torch's optimiser classes load its compiler, which takes seconds and 100 MB."""
+"""Gradient steps. torch's optimiser classes load its compiler, which takes seconds."""
 
 from collections.abc import Iterable
 

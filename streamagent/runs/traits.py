@@ -26,7 +26,7 @@ class Traits(NamedTuple):
         """`values` is runs x channels x steps, with NaN after a run's end."""
         values = np.ascontiguousarray(values.transpose(2, 0, 1)[::-1])  # the latest step first
         lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
-        present = values == values
+        present = ~np.isnan(values)
         count = present.cumsum(0, np.int32)
         readings = count[-1]
         latest = np.fmax.reduce(np.where(count == 1, values, np.nan))
